@@ -1,0 +1,1 @@
+"""Demur makes a language model withhold what it would get wrong."""

@@ -1,0 +1,1 @@
+"""The `demur` command, one module for each subcommand."""

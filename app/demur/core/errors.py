@@ -1,0 +1,70 @@
+"""Errors, classed by whose fault they are."""
+
+
+class DemurError(Exception):
+    """Its message is meant for a person, and never holds text of a reply."""
+
+    status = 500
+    code = "internal_error"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        status: int | None = None,
+        code: str | None = None,
+        retry_after: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+        self.status = status or self.status
+        self.code = code or self.code
+        self.retry_after = retry_after
+
+
+class RequestError(DemurError):
+    """The client's fault."""
+
+    status = 400
+    code = "invalid_request"
+
+
+class UnknownModelError(RequestError):
+    status = 404
+    code = "model_not_found"
+
+    def __init__(self, model: str, known: list[str]) -> None:
+        super().__init__(f"There is no model {model!r}. Use one of: {', '.join(known)}.", param="model")
+
+
+class ContextLengthError(RequestError):
+    code = "context_length_exceeded"
+
+
+class ConfigError(DemurError):
+    """The operator's fault."""
+
+    code = "bad_configuration"
+
+
+class EngineError(DemurError):
+    """The engine's fault."""
+
+    status = 502
+    code = "engine_error"
+
+
+class EngineUnavailableError(EngineError):
+    """The engine cannot be reached or is busy, which may pass."""
+
+    status = 503
+    code = "engine_unavailable"
+
+
+class CheckError(DemurError):
+    """The reply arrived, but could not be checked."""
+
+    status = 502
+    code = "check_failed"

@@ -1,0 +1,22 @@
+"""Chat messages in OpenAI's shape, whose content is a string, a list of parts or null."""
+
+from collections.abc import Callable
+
+from demur.core.json import JsonObject
+
+Message = JsonObject
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return "\n".join(part["text"] for part in content if part["type"] == "text")
+    return content or ""
+
+
+def with_text_changed(message: Message, change: Callable[[str], str]) -> Message:
+    content = message.get("content")
+    if isinstance(content, list):
+        parts = [part | {"text": change(part["text"])} if part["type"] == "text" else part for part in content]
+        return message | {"content": parts}
+    return message | {"content": change(content)} if content else message

@@ -1,0 +1,1 @@
+"""The embedded engine, on transformers and PEFT. It needs the `local` extra."""

@@ -1,0 +1,54 @@
+"""Sequences that go through the network together, padded on the left to one length."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.nn.functional import pad
+from transformers import DynamicCache
+
+from demur.engines.local.loading import LoadedModel
+from demur.engines.local.prefixes import States
+
+
+class Batch:
+    def __init__(self, model: LoadedModel, adapter_ids: Sequence[str], pasts: Sequence[States]) -> None:
+        """One row for each past, which is empty for a sequence that starts afresh."""
+        self._model = model
+        self._adapter_ids = list(adapter_ids)
+        lengths = [past[0].shape[1] if past else 0 for past in pasts]
+        self._mask = self._left_padded([[1] * length for length in lengths])
+        self._cache = DynamicCache()
+        width, longest = max(lengths), pasts[lengths.index(max(lengths))]
+        filled = [past or [tensor[:, :0] for tensor in longest] for past in pasts]
+        stacked = (
+            torch.stack([pad(tensor, (0, 0, width - tensor.shape[1], 0)) for tensor in tensors])
+            for tensors in zip(*filled, strict=True)
+        )
+        for layer, (keys, values) in enumerate(zip(stacked, stacked, strict=True)):
+            self._cache.update(keys, values, layer)
+
+    def feed(self, token_ids: Sequence[Sequence[int]]) -> torch.Tensor:
+        """Reads more tokens for each row, and returns the logprobs of each row's next token."""
+        inputs = self._left_padded(token_ids)
+        self._mask = torch.cat([self._mask, self._left_padded([[1] * len(row) for row in token_ids])], dim=1)
+        positions = (self._mask.cumsum(dim=1) - 1).clamp(min=0)[:, -inputs.shape[1] :]
+        output = self._model.network(
+            input_ids=inputs,
+            attention_mask=self._mask,
+            position_ids=positions,
+            cache=self._cache,
+            use_cache=True,
+            logits_to_keep=1,
+            **({"adapter_names": self._adapter_ids} if self._model.adapter_ids else {}),
+        )
+        return torch.log_softmax(output.logits[:, -1].float(), dim=-1)
+
+    def states(self, row: int) -> States:
+        """A copy of the row's states, without padding."""
+        real = self._mask[row].nonzero()[:, 0]
+        return [tensor[row].index_select(1, real) for keys, values, _ in self._cache for tensor in (keys, values)]
+
+    def _left_padded(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        width = max(map(len, rows))
+        padded = [[0] * (width - len(row)) + list(row) for row in rows]
+        return torch.tensor(padded, dtype=torch.long, device=self._model.network.device)

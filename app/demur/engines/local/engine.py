@@ -1,0 +1,88 @@
+"""The embedded engine's side of the Engine protocol. All heavy work is off the event loop."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping
+from pathlib import Path
+
+from demur.core.errors import ContextLengthError, DemurError, UnknownModelError
+from demur.engines.local.choice import Choice
+from demur.engines.local.grammar import GrammarCompiler
+from demur.engines.local.loading import NO_ADAPTER, load
+from demur.engines.local.params import read_params
+from demur.engines.local.prompt import PromptEncoder
+from demur.engines.local.sampler import Sampler
+from demur.engines.local.scheduler import Scheduler
+from demur.engines.protocol import Delta, EngineEvent, Generation, ModelInfo, ReplyInfo
+
+
+class LocalEngine:
+    def __init__(self, name: str, adapters: Mapping[str, Path], dtype: str = "auto") -> None:
+        self._name = name
+        self._model = load(name, adapters, dtype)
+        self._adapter_ids = {name: NO_ADAPTER, **self._model.adapter_ids}
+        self._created = int(time.time())
+        self._encoder = PromptEncoder(self._model.tokenizer)
+        self._grammars = GrammarCompiler(self._model)
+        self._scheduler = Scheduler(self._model)
+
+    async def models(self) -> list[ModelInfo]:
+        return [
+            ModelInfo(name, self._created, None if name == self._name else self._name, self._model.context_length)
+            for name in self._adapter_ids
+        ]
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[EngineEvent, None]:
+        loop = asyncio.get_running_loop()
+        events: asyncio.Queue[Delta | DemurError] = asyncio.Queue()
+
+        def emit(event: Delta | DemurError) -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(events.put_nowait, event)
+
+        choices = await asyncio.to_thread(self._prepare, generation, emit)
+        self._scheduler.submit(choices)
+        try:
+            unfinished = len(choices)
+            while unfinished:
+                event = await events.get()
+                if isinstance(event, DemurError):
+                    raise event
+                unfinished -= event.finish_reason is not None
+                yield event
+        finally:
+            for choice in choices:
+                choice.done = True
+        read, written = len(choices[0].prompt), sum(len(choice.generated) for choice in choices)
+        yield ReplyInfo({"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written})
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._scheduler.stop)
+
+    def _prepare(self, generation: Generation, emit: Callable[[Delta | DemurError], None]) -> list[Choice]:
+        if generation.model not in self._adapter_ids:
+            raise UnknownModelError(generation.model, list(self._adapter_ids))
+        params = read_params(generation.params, self._model.vocabulary_size)
+        prompt = tuple(self._encoder.encode(generation.messages, params))
+        room = self._model.context_length - len(prompt)
+        if room < 1:
+            raise ContextLengthError(
+                f"messages: they take {len(prompt)} tokens, and the model's context holds "
+                f"{self._model.context_length}, the reply included.",
+                param="messages",
+            )
+        grammar = self._grammars.compile(generation.pattern, params.response_format)
+        return [
+            Choice(
+                model=self._model,
+                index=index,
+                adapter_id=self._adapter_ids[generation.model],
+                prompt=prompt,
+                sampler=Sampler(params, index, grammar.copy() if grammar else None),
+                max_tokens=min(room, params.max_completion_tokens or params.max_tokens),
+                stops=[stop for stop in params.stop if stop],
+                top_logprobs=generation.top_logprobs,
+                emit=emit,
+            )
+            for index in range(generation.choices)
+        ]

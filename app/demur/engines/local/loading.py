@@ -1,0 +1,84 @@
+"""Loads a model, its tokenizer and its adapters onto the best hardware there is."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+from demur.core.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+NO_ADAPTER = "__base__"  # PEFT's name for it
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    network: Any
+    tokenizer: Any
+    adapter_ids: Mapping[str, str]  # by public name
+    end_ids: frozenset[int]
+    context_length: int
+    vocabulary_size: int
+
+
+def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedModel:
+    for adapter, path in adapters.items():
+        if adapter == name:
+            raise ConfigError(f"Adapter {adapter!r} has the model's own name. Give it another.")
+        if not (path / "adapter_config.json").is_file():
+            raise ConfigError(f"Adapter {adapter!r}: {path} is not a PEFT adapter (no adapter_config.json).")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    dtype = _best_dtype(device) if dtype_name == "auto" else getattr(torch, dtype_name)
+    log.info("Loading %s on %s in %s", name, device, str(dtype).removeprefix("torch."))
+    try:
+        tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        network: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=device)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot load the model {name!r}: {error}") from error
+    if not tokenizer.chat_template:
+        raise ConfigError(f"{name} has no chat template. Use an instruction-tuned model.")
+    if any(DynamicCache(config=network.config).is_linear):
+        raise ConfigError(f"{name} has recurrent layers, which the embedded engine cannot batch. Use vLLM.")
+
+    config = network.config.get_text_config()
+    declared = network.generation_config.eos_token_id
+    end_ids = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])} - {None}
+    # PEFT makes module names of adapter names, so it would refuse one with a dot.
+    adapter_ids = {adapter: f"adapter{number}" for number, adapter in enumerate(adapters)}
+    for adapter, path in adapters.items():
+        try:
+            network = _with_adapter(network, path, adapter_ids[adapter])
+        except (OSError, RuntimeError, ValueError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise ConfigError(f"Adapter {adapter!r} does not fit {name}: {cause}") from error
+    return LoadedModel(
+        network=network.eval(),
+        tokenizer=tokenizer,
+        adapter_ids=adapter_ids,
+        end_ids=frozenset(end_ids),
+        context_length=config.max_position_embeddings,
+        vocabulary_size=config.vocab_size,
+    )
+
+
+def _best_dtype(device: str) -> torch.dtype:
+    # Emulated bfloat16 is several times slower than float32.
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        features = torch.cpu.get_capabilities()
+        native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def _with_adapter(network: Any, path: Path, adapter_id: str) -> Any:
+    if not isinstance(network, PeftModel):
+        return PeftModel.from_pretrained(network, str(path), adapter_name=adapter_id)
+    network.load_adapter(str(path), adapter_name=adapter_id)
+    return network

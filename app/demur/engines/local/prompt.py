@@ -1,0 +1,53 @@
+"""Turns chat messages into token ids."""
+
+import re
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+from demur.core.errors import RequestError
+from demur.core.messages import Message, text_of
+from demur.engines.local.params import Params
+
+
+class PromptEncoder:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
+        # A typed special token is encoded in two halves, split here, so that it stays text.
+        self._seam = uuid.uuid4().hex
+
+    def encode(self, messages: Sequence[Message], params: Params) -> list[int]:
+        turns = [self._turn(message, position) for position, message in enumerate(messages)]
+        switches = {name: on for name, on in params.chat_template_kwargs.items() if name == "enable_thinking"}
+        try:
+            prompt = self._tokenizer.apply_chat_template(
+                turns,
+                tokenize=False,
+                add_generation_prompt=not params.continue_final_message,
+                continue_final_message=params.continue_final_message,
+                **switches,
+            )
+        except (TemplateError, ValueError) as error:
+            raise RequestError(f"messages: the chat template refuses them: {error}", param="messages") from error
+        pieces = self._tokenizer(prompt.split(self._seam), add_special_tokens=False, verbose=False)
+        return [token_id for piece in pieces["input_ids"] for token_id in piece]
+
+    def _turn(self, message: Message, position: int) -> Message:
+        content = message.get("content")
+        for part in content if isinstance(content, list) else ():
+            if part["type"] != "text":
+                raise RequestError(
+                    f"The embedded engine reads only text, not a part of type {part['type']!r}.",
+                    param=f"messages[{position}].content",
+                )
+        role = "system" if message["role"] == "developer" else message["role"]
+        if role not in ("system", "user", "assistant") or message.get("tool_calls"):
+            raise RequestError(
+                "The embedded engine does not support tool calls or their results.", param=f"messages[{position}]"
+            )
+        text = self._special.sub(lambda typed: typed[0][0] + self._seam + typed[0][1:], text_of(message))
+        return {"role": role, "content": text}

@@ -1,0 +1,120 @@
+"""The thread that runs the network. Choices join and leave its batch between any two tokens."""
+
+import logging
+import queue
+import threading
+from collections.abc import Sequence
+
+import torch
+
+from demur.core.errors import DemurError, EngineError
+from demur.engines.local.batch import Batch
+from demur.engines.local.choice import Choice
+from demur.engines.local.loading import LoadedModel
+from demur.engines.local.prefixes import PrefixCache, States, shared_length
+
+log = logging.getLogger(__name__)
+
+MAX_BATCH = 32
+MAX_PREFILL_TOKENS = 1024  # in one pass, padding included, unless a single prompt is longer
+MIN_SHARED_TOKENS = 8  # fewer are cheaper to compute again than to wait a pass for
+
+
+class Scheduler:
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+        self._prefixes = PrefixCache()
+        self._inbox: queue.SimpleQueue[Sequence[Choice] | None] = queue.SimpleQueue()
+        self._waiting: list[Choice] = []
+        self._running: list[Choice] = []
+        self._batch: Batch | None = None  # the running choices' states, row by row
+        self._thread = threading.Thread(target=self._run, name="demur-engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, choices: Sequence[Choice]) -> None:
+        self._inbox.put(choices)
+
+    def stop(self) -> None:
+        self._inbox.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        with torch.inference_mode():
+            while self._receive():
+                try:
+                    self._step()
+                except Exception:  # such as a lack of memory; the thread must outlive it
+                    log.exception("The embedded engine failed")
+                    self._fail_all("The embedded engine failed. The server's log has the cause.")
+        self._fail_all("The embedded engine was stopped.")
+
+    def _receive(self) -> bool:
+        while not (self._waiting or self._running) or not self._inbox.empty():
+            choices = self._inbox.get()
+            if choices is None:
+                return False
+            self._waiting += choices
+        return True
+
+    def _fail_all(self, message: str) -> None:
+        for choice in self._running + self._waiting:
+            if not choice.done:
+                choice.fail(EngineError(message))
+        self._running, self._waiting, self._batch = [], [], None
+
+    def _step(self) -> None:
+        rows = [row for row, choice in enumerate(self._running) if not choice.done]
+        joined: dict[Choice, States] = {}
+        while wave := self._next_wave(MAX_BATCH - len(rows) - len(joined), joined):
+            joined |= self._prefill(wave)
+        self._waiting = [choice for choice in self._waiting if not choice.done and choice not in joined]
+        if joined or len(rows) < len(self._running):
+            self._regroup(rows, joined)
+        if self._batch:
+            _advance(self._running, self._batch.feed([choice.generated[-1:] for choice in self._running]))
+
+    def _next_wave(self, room: int, joined: dict[Choice, States]) -> dict[Choice, tuple[int, States]]:
+        """Choices whose prompts are read in one pass, each with what the cache knows of it."""
+        wave: dict[Choice, tuple[int, States]] = {}
+        width = 0
+        for choice in self._waiting:
+            if len(wave) == room:
+                break
+            if choice.done or choice in joined:
+                continue
+            # The last token is always read, since its output is the first thing to sample from.
+            known, past = self._prefixes.longest(choice.adapter_id, choice.prompt[:-1])
+            if any(_shares(choice, other) >= known + MIN_SHARED_TOKENS for other in wave):
+                continue
+            width = max(width, len(choice.prompt) - known)
+            if wave and width * (len(wave) + 1) > MAX_PREFILL_TOKENS:
+                break
+            wave[choice] = known, past
+        return wave
+
+    def _prefill(self, wave: dict[Choice, tuple[int, States]]) -> dict[Choice, States]:
+        batch = Batch(self._model, [choice.adapter_id for choice in wave], [past for _, past in wave.values()])
+        _advance(list(wave), batch.feed([choice.prompt[known:] for choice, (known, _) in wave.items()]))
+        states = {choice: batch.states(row) for row, choice in enumerate(wave)}
+        for choice in wave:
+            self._prefixes.store(choice.adapter_id, choice.prompt, states[choice])
+        return states
+
+    def _regroup(self, rows: list[int], joined: dict[Choice, States]) -> None:
+        kept = {self._running[row]: self._batch.states(row) for row in rows} if self._batch else {}
+        members = kept | {choice: states for choice, states in joined.items() if not choice.done}
+        self._running, self._batch = list(members), None
+        if members:
+            self._batch = Batch(self._model, [choice.adapter_id for choice in members], list(members.values()))
+
+
+def _shares(choice: Choice, other: Choice) -> int:
+    return shared_length(choice.prompt[:-1], other.prompt) if choice.adapter_id == other.adapter_id else 0
+
+
+def _advance(choices: Sequence[Choice], logprobs: torch.Tensor) -> None:
+    for choice, row in zip(choices, logprobs, strict=True):
+        try:
+            choice.advance(row)
+        except DemurError as error:
+            choice.fail(error)

@@ -1,0 +1,70 @@
+"""What the rest of Demur knows of an engine."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from demur.core.json import JsonObject
+from demur.core.messages import Message
+from demur.text.tokens import Token
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    name: str
+    created: int
+    parent: str | None = None  # an adapter's base model
+    context_length: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    """A request to an engine."""
+
+    model: str
+    messages: Sequence[Message]
+    params: JsonObject = field(default_factory=dict)  # the other fields of an OpenAI chat request
+    top_logprobs: int | None = None  # None asks for no logprobs at all
+    pattern: str | None = None  # a regular expression that the reply must match
+
+    @property
+    def choices(self) -> int:
+        return self.params.get("n") or 1
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """A step of one choice. Its tokens need not spell its text: only whole choices line up."""
+
+    index: int
+    text: str = ""
+    reasoning: str = ""
+    tokens: Sequence[Token] = ()
+    tool_calls: Sequence[JsonObject] = ()
+    finish_reason: str | None = None
+    # The engine's own fields, unread. They may hold the text, so they go out only where nothing is enforced.
+    logprob_entries: Sequence[JsonObject] = ()  # one for each of `tokens`
+    message_fields: JsonObject = field(default_factory=dict)  # the reasoning too, under the engine's name
+    choice_fields: JsonObject = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyInfo:
+    """What concerns the whole reply."""
+
+    usage: JsonObject | None = None
+    fingerprint: str | None = None
+    fields: JsonObject = field(default_factory=dict)  # unread, like a delta's
+
+
+EngineEvent = Delta | ReplyInfo
+
+
+class Engine(Protocol):
+    def generate(self, generation: Generation) -> AsyncGenerator[EngineEvent, None]:
+        """Streams a reply. Every choice ends with a finish reason, or this raises. Closing it aborts."""
+
+    async def models(self) -> list[ModelInfo]:
+        """Base models come before their adapters."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,1 @@
+"""What to withhold, and how. Synchronous, with no I/O."""
