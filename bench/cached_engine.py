@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from demur.core.json import without
 from demur.engines.protocol import Engine, EngineEvent, Generation, ModelInfo
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "demur" / "bench"
@@ -28,7 +29,8 @@ class CachedEngine:
         return LocalEngine(self._model, {})
 
     async def generate(self, generation: Generation) -> AsyncGenerator[EngineEvent, None]:
-        key = hashlib.sha256(json.dumps(asdict(generation), sort_keys=True).encode()).hexdigest()
+        request = without(asdict(generation), "running_usage")
+        key = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
         path = CACHE / f"{key}.json"
         if not path.exists():
             events = [event async for event in self._engine.generate(generation)]

@@ -17,6 +17,8 @@ def text_of(message: Message) -> str:
 def with_text_changed(message: Message, change: Callable[[str], str]) -> Message:
     content = message.get("content")
     if isinstance(content, list):
-        parts = [part | {"text": change(part["text"])} if part["type"] == "text" else part for part in content]
+        parts = [
+            part | {"text": change(part["text"])} if part["type"] == "text" else part for part in content
+        ]
         return message | {"content": parts}
     return message | {"content": change(content)} if content else message

@@ -26,6 +26,7 @@ class Generation:
     params: JsonObject = field(default_factory=dict)  # the other fields of an OpenAI chat request
     top_logprobs: int | None = None  # None asks for no logprobs at all
     pattern: str | None = None  # a regular expression that the reply must match
+    running_usage: bool = False  # count tokens along the way, since the reader may stop before the end
 
     @property
     def choices(self) -> int:
@@ -44,7 +45,8 @@ class Delta:
     finish_reason: str | None = None
     # The engine's own fields, unread. They may hold the text, so they go out only where nothing is enforced.
     logprob_entries: Sequence[JsonObject] = ()  # one for each of `tokens`
-    message_fields: JsonObject = field(default_factory=dict)  # the reasoning too, under the engine's name
+    reasoning_fields: JsonObject = field(default_factory=dict)  # `reasoning`, under the engine's name for it
+    message_fields: JsonObject = field(default_factory=dict)
     choice_fields: JsonObject = field(default_factory=dict)
 
 
@@ -58,6 +60,10 @@ class ReplyInfo:
 
 
 EngineEvent = Delta | ReplyInfo
+
+
+def usage_of(read: int, written: int) -> JsonObject:
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
 class Engine(Protocol):

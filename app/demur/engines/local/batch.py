@@ -46,7 +46,9 @@ class Batch:
     def states(self, row: int) -> States:
         """A copy of the row's states, without padding."""
         real = self._mask[row].nonzero()[:, 0]
-        return [tensor[row].index_select(1, real) for keys, values, _ in self._cache for tensor in (keys, values)]
+        return [
+            tensor[row].index_select(1, real) for keys, values, _ in self._cache for tensor in (keys, values)
+        ]
 
     def _left_padded(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
         width = max(map(len, rows))

@@ -44,7 +44,9 @@ class Choice:
         tokens = [] if self.top_logprobs is None else [self._token(token_id, piece, logprobs)]
         self.done = self.done or finish_reason is not None
         entries = [_entry(token) for token in tokens]
-        self.emit(Delta(self.index, text, tokens=tokens, logprob_entries=entries, finish_reason=finish_reason))
+        self.emit(
+            Delta(self.index, text, tokens=tokens, logprob_entries=entries, finish_reason=finish_reason)
+        )
 
     def fail(self, error: DemurError) -> None:
         self.done = True

@@ -13,7 +13,7 @@ from demur.engines.local.params import read_params
 from demur.engines.local.prompt import PromptEncoder
 from demur.engines.local.sampler import Sampler
 from demur.engines.local.scheduler import Scheduler
-from demur.engines.protocol import Delta, EngineEvent, Generation, ModelInfo, ReplyInfo
+from demur.engines.protocol import Delta, EngineEvent, Generation, ModelInfo, ReplyInfo, usage_of
 
 
 class LocalEngine:
@@ -28,7 +28,9 @@ class LocalEngine:
 
     async def models(self) -> list[ModelInfo]:
         return [
-            ModelInfo(name, self._created, None if name == self._name else self._name, self._model.context_length)
+            ModelInfo(
+                name, self._created, None if name == self._name else self._name, self._model.context_length
+            )
             for name in self._adapter_ids
         ]
 
@@ -49,12 +51,13 @@ class LocalEngine:
                 if isinstance(event, DemurError):
                     raise event
                 unfinished -= event.finish_reason is not None
+                if generation.running_usage:
+                    yield _usage(choices)
                 yield event
         finally:
             for choice in choices:
                 choice.done = True
-        read, written = len(choices[0].prompt), sum(len(choice.generated) for choice in choices)
-        yield ReplyInfo({"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written})
+        yield _usage(choices)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._scheduler.stop)
@@ -86,3 +89,7 @@ class LocalEngine:
             )
             for index in range(generation.choices)
         ]
+
+
+def _usage(choices: list[Choice]) -> ReplyInfo:
+    return ReplyInfo(usage_of(len(choices[0].prompt), sum(len(choice.generated) for choice in choices)))

@@ -47,7 +47,7 @@ def read_params(fields: JsonObject, vocabulary_size: int) -> Params:
     for name in _UNSUPPORTED:
         if fields.get(name):
             raise RequestError(
-                f"The embedded engine does not support `{name}`. Serve the model with vLLM and use --upstream.",
+                f"The embedded engine does not support `{name}`. Use vLLM, with --upstream.",
                 param=name,
             )
     try:

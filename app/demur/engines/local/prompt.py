@@ -32,7 +32,9 @@ class PromptEncoder:
                 **switches,
             )
         except (TemplateError, ValueError) as error:
-            raise RequestError(f"messages: the chat template refuses them: {error}", param="messages") from error
+            raise RequestError(
+                f"messages: the chat template refuses them: {error}", param="messages"
+            ) from error
         pieces = self._tokenizer(prompt.split(self._seam), add_special_tokens=False, verbose=False)
         return [token_id for piece in pieces["input_ids"] for token_id in piece]
 
@@ -47,7 +49,8 @@ class PromptEncoder:
         role = "system" if message["role"] == "developer" else message["role"]
         if role not in ("system", "user", "assistant") or message.get("tool_calls"):
             raise RequestError(
-                "The embedded engine does not support tool calls or their results.", param=f"messages[{position}]"
+                "The embedded engine does not support tool calls or their results.",
+                param=f"messages[{position}]",
             )
         text = self._special.sub(lambda typed: typed[0][0] + self._seam + typed[0][1:], text_of(message))
         return {"role": role, "content": text}

@@ -93,7 +93,9 @@ class Scheduler:
         return wave
 
     def _prefill(self, wave: dict[Choice, tuple[int, States]]) -> dict[Choice, States]:
-        batch = Batch(self._model, [choice.adapter_id for choice in wave], [past for _, past in wave.values()])
+        batch = Batch(
+            self._model, [choice.adapter_id for choice in wave], [past for _, past in wave.values()]
+        )
         _advance(list(wave), batch.feed([choice.prompt[known:] for choice, (known, _) in wave.items()]))
         states = {choice: batch.states(row) for row, choice in enumerate(wave)}
         for choice in wave:
@@ -105,7 +107,9 @@ class Scheduler:
         members = kept | {choice: states for choice, states in joined.items() if not choice.done}
         self._running, self._batch = list(members), None
         if members:
-            self._batch = Batch(self._model, [choice.adapter_id for choice in members], list(members.values()))
+            self._batch = Batch(
+                self._model, [choice.adapter_id for choice in members], list(members.values())
+            )
 
 
 def _shares(choice: Choice, other: Choice) -> int:

@@ -1,0 +1,80 @@
+"""`demur ask`"""
+
+import asyncio
+import re
+from contextlib import aclosing
+from typing import Annotated
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from typer import Argument, Option
+
+from demur.cli import options
+from demur.config.loading import load_settings
+from demur.config.settings import Settings
+from demur.engines.opening import open_engine
+from demur.engines.protocol import Engine
+from demur.guard.choice import Release
+from demur.guard.collect import collect
+from demur.guard.guard import Guard
+from demur.guard.requests import GuardRequest
+from demur.policy.policy import PolicyChanges
+from demur.policy.report import Report
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a model's text must not steer the terminal
+
+
+def ask(
+    question: Annotated[str, Argument(help="What to ask.")],
+    system: Annotated[str | None, Option(help="A system prompt.")] = None,
+    use: Annotated[str | None, Option(metavar="NAME", help="The adapter or named model to ask.")] = None,
+    max_tokens: Annotated[int, Option(min=1, help="The longest answer.")] = 256,
+    model: options.Model = None,
+    upstream: options.Upstream = None,
+    adapters: options.Adapters = None,
+    method: options.MethodOption = None,
+    threshold: options.Threshold = None,
+    config: options.Config = None,
+) -> None:
+    """Show one answer, with its doubtful spans and their confidence."""
+    flags = {"model": model, "upstream": upstream, "adapters": options.adapter_paths(adapters)}
+    settings = load_settings(flags | {"method": method, "threshold": threshold}, config)
+    # Whoever can read the settings is the operator, whom the lock does not bind.
+    settings = settings.model_copy(update={"lock": False, "hide_engine_models": False})
+    turns = [{"role": "system", "content": system}] if system else []
+    request = GuardRequest(
+        model=use,
+        messages=[*turns, {"role": "user", "content": question}],
+        params={"temperature": 0, "max_tokens": max_tokens},
+        abstention=PolicyChanges(action="annotate", method=method, threshold=threshold),
+    )
+    answer = asyncio.run(_answer(open_engine(settings), settings, request))
+    assert answer.report
+    _show(_CONTROL.sub("\ufffd", answer.delta.text), answer.report)
+
+
+async def _answer(engine: Engine, settings: Settings, request: GuardRequest) -> Release:
+    async with aclosing(engine):
+        releases, _ = await collect(Guard(engine, settings).reply(request))
+    return releases[0]
+
+
+def _show(reply: str, report: Report) -> None:
+    console = Console(highlight=False)
+    doubtful = [span for span in report.spans if span.doubtful]
+    text, at = Text(), 0
+    table = Table("Doubtful span", "Confidence", "Threshold", box=None, pad_edge=False)
+    for span in doubtful:
+        text.append(reply[at : span.start]).append(f"«{reply[span.start : span.end]}»", style="bold red")
+        table.add_row(Text(reply[span.start : span.end]), f"{span.confidence:.2f}", f"{span.threshold:.2f}")
+        at = span.end
+    console.print(text.append(reply[at:]), "", sep="\n", soft_wrap=True)
+    if report.status != "checked":
+        console.print(Text(f"Not checked: {report.reason}"))
+    elif doubtful:
+        console.print(table)
+    elif report.confidence is None:
+        console.print("The answer makes no claim to check.")
+    else:
+        console.print(f"Nothing is doubtful. The lowest confidence is {report.confidence:.2f}.")

@@ -1,0 +1,30 @@
+"""The `demur` command. An error of ours is one line and an exit status, not a traceback."""
+
+import logging
+import sys
+
+from typer import Typer
+
+from demur.cli.ask import ask
+from demur.cli.serve import serve
+from demur.core.errors import ConfigError, DemurError, RequestError
+
+app = Typer(
+    help="A gateway that makes a language model withhold what it would get wrong.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(serve)
+app.command()(ask)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    for name in ("demur", "uvicorn.access"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    try:
+        app()
+    except DemurError as error:
+        print(f"Error: {error.message}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError | RequestError) else 1)

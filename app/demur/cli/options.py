@@ -1,0 +1,52 @@
+"""The options that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import BadParameter, Option
+
+from demur.policy.policy import Method
+
+_ENGINE, _POLICY = "Engine", "Policy"
+
+Model = Annotated[
+    str | None,
+    Option(
+        help="The model to load. With --upstream, which of the engine's is the default.",
+        rich_help_panel=_ENGINE,
+    ),
+]
+Upstream = Annotated[
+    str | None,
+    Option(
+        metavar="URL",
+        help="The engine's base URL, with /v1. Without it, the embedded engine runs.",
+        rich_help_panel=_ENGINE,
+    ),
+]
+Adapters = Annotated[
+    list[str] | None,
+    Option(
+        "--adapter",
+        metavar="NAME=PATH",
+        help="A LoRA adapter for the embedded engine. Repeatable.",
+        rich_help_panel=_ENGINE,
+    ),
+]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", envvar="DEMUR_CONFIG", help="The settings file, if not ./demur.toml.")
+]
+MethodOption = Annotated[Method | None, Option(help="Where confidence comes from.", rich_help_panel=_POLICY)]
+Threshold = Annotated[
+    float | None, Option(help="From 0 to 1; higher withholds more.", rich_help_panel=_POLICY)
+]
+
+
+def adapter_paths(pairs: list[str] | None) -> dict[str, Path] | None:
+    paths: dict[str, Path] = {}
+    for pair in pairs or ():
+        name, _, path = pair.partition("=")
+        if not (name and path) or name in paths:
+            raise BadParameter(f"{pair!r} must be NAME=PATH, with a name of its own", param_hint="--adapter")
+        paths[name] = Path(path).expanduser()
+    return paths or None

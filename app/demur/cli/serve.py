@@ -1,0 +1,66 @@
+"""`demur serve`"""
+
+import asyncio
+import logging
+import socket
+from contextlib import aclosing
+from typing import Annotated
+
+import uvicorn
+from typer import Option
+
+from demur.cli import options
+from demur.config.loading import load_settings
+from demur.config.settings import Settings
+from demur.core.errors import ConfigError
+from demur.engines.opening import open_engine
+from demur.engines.protocol import Engine
+from demur.gateway.app import create_app
+from demur.guard.guard import Guard
+from demur.guard.startup import check_and_describe
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    model: options.Model = None,
+    upstream: options.Upstream = None,
+    adapters: options.Adapters = None,
+    method: options.MethodOption = None,
+    threshold: options.Threshold = None,
+    config: options.Config = None,
+    host: Annotated[str | None, Option(help="The address to bind, 127.0.0.1 by default.")] = None,
+    port: Annotated[int | None, Option(help="The port, 8000 by default.")] = None,
+) -> None:
+    """Serve the OpenAI API, with doubtful facts withheld."""
+    flags = {"model": model, "upstream": upstream, "adapters": options.adapter_paths(adapters)}
+    settings = load_settings(
+        flags | {"method": method, "threshold": threshold, "host": host, "port": port}, config
+    )
+    # The port first, so that nobody waits for a download only to hear that it is taken.
+    with _bound(settings.host, settings.port) as listener:
+        asyncio.run(_run(open_engine(settings), settings, listener))
+
+
+async def _run(engine: Engine, settings: Settings, listener: socket.socket) -> None:
+    async with aclosing(engine):
+        guard = Guard(engine, settings)
+        await check_and_describe(guard)
+        server = uvicorn.Server(uvicorn.Config(create_app(guard), log_config=None, lifespan="off"))
+        listener.listen()
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        log.info("Ready. Point an OpenAI client at http://%s:%d/v1", host, listener.getsockname()[1])
+        await server.serve([listener])
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. See --host and --port."
+        ) from None
+    return listener

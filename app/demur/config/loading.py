@@ -1,0 +1,68 @@
+"""Gathers the settings: flags first, then `DEMUR_*` variables, then `demur.toml`."""
+
+import os
+import tomllib
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from demur.config.settings import Settings
+from demur.core.errors import ConfigError
+from demur.core.json import JsonObject
+from demur.core.validation import first_problem
+
+_DEFAULT_FILE = Path("demur.toml")
+_PREFIX = "DEMUR_"
+
+
+class _Variables(BaseSettings, Settings, env_prefix=_PREFIX, env_ignore_empty=True):
+    """Tells pydantic-settings which variables there are, and which hold JSON."""
+
+
+def load_settings(flags: JsonObject, file: Path | None = None) -> Settings:
+    """A flag that is None was not given."""
+    if file is None and _DEFAULT_FILE.exists():
+        file = _DEFAULT_FILE
+    sources = {
+        "the command line": {name: value for name, value in flags.items() if value is not None},
+        "the environment": _from_variables(),
+        str(file): _from_file(file) if file else {},
+    }
+    try:
+        return Settings.model_validate(
+            {k: v for source in reversed(sources.values()) for k, v in source.items()}
+        )
+    except ValidationError as error:
+        path, problem = first_problem(error)
+        origin = next((origin for origin, source in sources.items() if path.split(".")[0] in source), None)
+        raise ConfigError(f"{path} in {origin}: {problem}" if origin else problem) from None
+
+
+def _from_variables() -> JsonObject:
+    known = {f"{_PREFIX}{name.upper()}" for name in (*Settings.model_fields, "config")}
+    for name in os.environ:
+        if name.startswith(_PREFIX) and name not in known and not name.startswith(f"{_PREFIX}TEST_"):
+            raise ConfigError(f"{name} in the environment: unknown key")
+    try:
+        return EnvSettingsSource(_Variables)()
+    except SettingsError as error:
+        raise ConfigError(f"{error}. A table in a variable is written as JSON.") from None
+
+
+def _from_file(file: Path) -> JsonObject:
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"{file} is not TOML in UTF-8: {error}") from None
+
+    def beside_file(path: object) -> object:
+        return file.parent / Path(path).expanduser() if isinstance(path, str) else path
+
+    if "prompts" in values:
+        values["prompts"] = beside_file(values["prompts"])
+    if isinstance(values.get("adapters"), dict):
+        values["adapters"] = {name: beside_file(path) for name, path in values["adapters"].items()}
+    return values

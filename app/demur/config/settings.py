@@ -1,0 +1,69 @@
+"""Every setting, with its default. docs/configuration.md says what each does."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, DirectoryPath, Field, HttpUrl, SecretStr, field_validator, model_validator
+
+from demur.policy.policy import MARKER, PolicyChanges
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+class Sampling(BaseModel, extra="forbid"):
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: int | None = Field(None, ge=-1)
+    max_tokens: int | None = Field(None, ge=1)
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+
+
+class NamedModel(PolicyChanges):
+    model: str | None = None
+    sampling: Sampling = Sampling()
+
+
+class Settings(PolicyChanges):
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    heartbeat: float = Field(10, gt=0)
+
+    model: str | None = None
+    upstream: HttpUrl | None = None
+    upstream_key: SecretStr | None = None
+    connect_timeout: float = Field(5, gt=0)
+    idle_timeout: float = Field(120, gt=0)
+    adapters: dict[str, Path] = Field(default_factory=dict)
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+
+    models: dict[str, NamedModel] = Field(default_factory=dict)
+    lock: bool = False
+    hide_engine_models: bool = False
+    marker: str = Field(MARKER, pattern=r"^\S([^\r\n|]*\S)?$")
+    show_reasoning: bool = False
+    on_skip: Literal["pass", "error"] = "pass"
+    on_failure: Literal["error", "pass"] = "error"
+    check_timeout: float = Field(300, gt=0)
+    prompts: DirectoryPath | None = None
+
+    @field_validator("upstream_key")
+    @classmethod
+    def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
+        text = key.get_secret_value().strip() if key else ""  # a key read from a file ends in a newline
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError("must be printable ASCII")
+        return SecretStr(text) if text else None
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.upstream and self.adapters:
+            raise ValueError(
+                "adapters are for the embedded engine. With an upstream, load them there: "
+                "vllm serve MODEL --enable-lora --lora-modules NAME=PATH"
+            )
+        if self.hide_engine_models and not self.models:
+            raise ValueError("hide_engine_models leaves nothing to serve. Add a [models.NAME] table.")
+        return self

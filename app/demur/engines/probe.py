@@ -1,0 +1,32 @@
+"""Finds an engine whose logprobs cannot be read as confidence."""
+
+import math
+from contextlib import aclosing
+
+from demur.core.errors import RequestError
+from demur.core.prompts import Prompts
+from demur.engines.protocol import Delta, Engine, Generation
+
+
+async def logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | None:
+    """What is wrong with the model's logprobs, if anything. An engine that does not answer raises."""
+    messages = [{"role": "user", "content": prompts.render("probe")}]
+    generation = Generation(model, messages, {"temperature": 0, "max_tokens": 8}, top_logprobs=1)
+    try:
+        async with aclosing(engine.generate(generation)) as events:
+            logprobs = [
+                token.logprob async for event in events if isinstance(event, Delta) for token in event.tokens
+            ]
+    except RequestError as error:
+        if error.status == 404:
+            raise
+        return f"refuses a request for logprobs ({error.message})"
+    if not logprobs:
+        return "sends no logprobs"
+    if not all(map(math.isfinite, logprobs)):
+        return "sends logprobs that are not numbers"
+    # Under speculative decoding, some servers get only the first one right.
+    later = logprobs[1:] if len(logprobs) > 3 else logprobs
+    if len(later) > 1 and len(set(later)) == 1:
+        return "gives every token the same logprob, as some do under speculative decoding"
+    return None

@@ -1,0 +1,91 @@
+"""Reads the chunks of one chat stream into engine events."""
+
+from collections.abc import Iterator
+
+from pydantic_core import from_json
+
+from demur.core.errors import EngineError
+from demur.core.json import JsonObject, without
+from demur.engines.protocol import Delta, EngineEvent, Generation, ReplyInfo, usage_of
+from demur.engines.remote.faults import refusal
+from demur.text.tokens import Rival, Token
+
+_REASONING = ("reasoning", "reasoning_content")
+_ENVELOPE = ("id", "object", "created", "model", "choices", "usage", "system_fingerprint")
+# The server's own words are left out: once it has generated, they could quote unchecked text.
+_BROKEN_OFF = "The engine failed in mid-reply. Its own log has the cause."
+
+
+class ChunkReader:
+    def __init__(self, generation: Generation) -> None:
+        self._unfinished = set(range(generation.choices))
+        self._omits_reasoning = generation.params.get("include_reasoning") is False
+        self._written: dict[int, int] = {}
+        self._started = False
+
+    def read(self, data: str) -> list[EngineEvent]:
+        try:
+            chunk = from_json(data)
+            if chunk.get("error"):
+                raise EngineError(_BROKEN_OFF) if self._started else refusal(200, data.encode())
+            self._started = True
+            return list(self._events(chunk))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise EngineError("The engine sent an event that is not a chat completion chunk.") from None
+
+    def end(self) -> None:
+        if self._unfinished:
+            raise EngineError("The engine's stream ended before the reply did.")
+
+    def _events(self, chunk: JsonObject) -> Iterator[EngineEvent]:
+        choices, usage = chunk.get("choices") or [], chunk.get("usage")
+        if usage and len(choices) == 1:  # a running count covers only its own choice
+            self._written[choices[0].get("index", 0)] = usage["completion_tokens"]
+            usage = usage | usage_of(usage["prompt_tokens"], sum(self._written.values()))
+        fingerprint, fields = chunk.get("system_fingerprint"), without(chunk, *_ENVELOPE)
+        if usage or fingerprint or fields:
+            yield ReplyInfo(usage, fingerprint, fields)
+        for choice in choices:
+            delta = self._delta(choice)
+            if delta.index in self._unfinished:
+                if delta.finish_reason:
+                    self._unfinished.remove(delta.index)
+                yield delta
+
+    def _delta(self, choice: JsonObject) -> Delta:
+        message = choice.get("delta") or {}
+        finish_reason = _string(choice.get("finish_reason")) or None
+        if finish_reason in ("abort", "error"):
+            raise EngineError(_BROKEN_OFF)
+        entries = (choice.get("logprobs") or {}).get("content") or ()
+        reasoning = {name: message[name] for name in _REASONING if name in message}
+        return Delta(
+            index=int(choice.get("index", 0)),
+            text=_string(message.get("content")),
+            reasoning=_string(next(filter(None, reasoning.values()), None)),
+            tokens=[_token(entry) for entry in entries],
+            tool_calls=[dict(call) for call in message.get("tool_calls") or ()],
+            finish_reason=finish_reason,
+            logprob_entries=entries,
+            reasoning_fields={} if self._omits_reasoning else reasoning,
+            message_fields=without(message, "role", "content", "tool_calls", *_REASONING),
+            choice_fields=without(choice, "index", "delta", "logprobs", "finish_reason"),
+        )
+
+
+def _token(entry: JsonObject) -> Token:
+    rivals = tuple(
+        Rival(_string(rival["token"]), _number(rival)) for rival in entry.get("top_logprobs") or ()
+    )
+    return Token(_string(entry["token"]), _number(entry), rivals)
+
+
+def _number(entry: JsonObject) -> float:
+    # Serialisers write NaN as null.
+    return float("nan" if entry["logprob"] is None else entry["logprob"])
+
+
+def _string(value: object) -> str:
+    if not isinstance(value, str | None):
+        raise TypeError
+    return value or ""

@@ -1,0 +1,47 @@
+"""Turns the many shapes of a server's errors into ours."""
+
+from pydantic_core import from_json
+
+from demur.core.errors import (
+    ContextLengthError,
+    DemurError,
+    EngineError,
+    EngineUnavailableError,
+    RequestError,
+)
+
+_MAX_MESSAGE = 1000
+
+
+def refusal(status: int, body: bytes, retry_after: str | None = None) -> DemurError:
+    """The error for a request that the server refused before it generated anything."""
+    try:
+        payload = from_json(body)
+    except ValueError:
+        payload = None
+    match payload:
+        case {"error": {"message": str(message)} as detail} | ({"message": str(message)} as detail):
+            param, code = detail.get("param"), detail.get("code")
+        case {"error": str(message)} | {"detail": str(message)}:
+            param = code = None
+        case _:
+            message, param, code = "It gave no reason.", None, None
+    message = message[:_MAX_MESSAGE]
+    param = param.removeprefix("body.") if isinstance(param, str) else None
+    if status == 200 and isinstance(code, int):  # an error event at the head of a stream
+        status = code
+
+    if status in (401, 403):
+        return EngineError("The engine refused the gateway's key. Check `upstream_key`.")
+    if status == 404 and "model" in message.lower():
+        return RequestError(message, param="model", status=404, code="model_not_found")
+    if status == 404:
+        return EngineError("The engine has no such route. `upstream` must be its base URL, with /v1.")
+    if status in (400, 413, 422):
+        kind = ContextLengthError if "context length" in message else RequestError
+        return kind(message, param=param)
+    if status in (429, 503):
+        return EngineUnavailableError(
+            f"The engine is busy: {message}", status=status, retry_after=retry_after
+        )
+    return EngineError(f"The engine failed with status {status}: {message}")

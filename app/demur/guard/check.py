@@ -1,0 +1,118 @@
+"""Checks one choice: claims in, edited text and a report out."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from demur.config.settings import Settings
+from demur.core.errors import CheckError
+from demur.guard.logprobs import HeldLogprobs
+from demur.guard.requests import skip_refused
+from demur.policy.actions import editor_for
+from demur.policy.decision import Decider
+from demur.policy.policy import Policy
+from demur.policy.report import Report, ReportedSpan, SkipReason, unchecked_report
+from demur.signals.protocol import Assessment, Signal
+from demur.text.blocks import Kind
+from demur.text.claims import Claim
+
+log = logging.getLogger(__name__)
+
+
+class Check:
+    def __init__(
+        self, policy: Policy, signal: Signal, settings: Settings, logprobs: HeldLogprobs | None
+    ) -> None:
+        self._policy = policy
+        self._signal = signal
+        self._settings = settings
+        self._logprobs = logprobs
+        self._decider = Decider(policy)
+        self._editor = editor_for(policy.action, settings.marker)
+        self._claims: list[Claim] = []  # waiting for the signal
+        self._reasoned: list[Claim] = []
+        self._kinds: set[Kind] = set()  # of the fragments with something in them
+        self._spans: list[ReportedSpan] = []
+        self._length = 0  # of the edited text
+        self._failure: str | None = None
+        self.is_cut = False
+
+    async def feed(self, claims: Sequence[Claim], reasoned: Sequence[Claim], *, flush: bool) -> str:
+        self._claims += claims
+        self._reasoned += reasoned
+        text = ""
+        if flush or not self._signal.waits_for_reply:
+            # One at a time where the signal allows, so that a failure falls alike however the stream was cut.
+            for group in (
+                [self._claims] if self._signal.waits_for_reply else [[claim] for claim in self._claims]
+            ):
+                if group and not self.is_cut:
+                    text += await self._edit(group)
+            self._claims = []
+        return text + self._counted(self._editor.flush()) if flush else text
+
+    def report(self, offset: int, *, called_tools: bool) -> Report:
+        """`offset` is where the edited text starts in what the client got."""
+        if not self._failure and (reason := self._skip_reason(called_tools=called_tools)):
+            return unchecked_report(self._policy, reason)
+        return Report(
+            status="failed" if self._failure else "checked",
+            reason=self._failure,
+            method=self._policy.method,
+            action=self._policy.action,
+            calibration="none",
+            confidence=None if self._failure else self._decider.weakest,
+            threshold=self._policy.threshold,
+            uncertainty=None if self._failure else self._decider.uncertainty,
+            check_tokens=self._signal.check_tokens,
+            spans=[replace(span, start=span.start + offset, end=span.end + offset) for span in self._spans],
+        )
+
+    def refuse_if_skipped(self, *, called_tools: bool) -> None:
+        if self._settings.on_skip == "error" and (reason := self._skip_reason(called_tools=called_tools)):
+            raise skip_refused(reason)
+
+    def _skip_reason(self, *, called_tools: bool) -> SkipReason | None:
+        if self._kinds == {Kind.JSON}:
+            return "json"
+        return "tool_call" if called_tools and not self._kinds else None
+
+    async def _edit(self, claims: list[Claim]) -> str:
+        for claim in claims:
+            if claim.spans or claim.words or claim.fragment.kind is Kind.JSON:
+                self._kinds.add(claim.fragment.kind)
+                self.refuse_if_skipped(called_tools=False)
+        assessment = await self._assess(claims)
+        text = ""
+        for claim, ratings in zip(claims, assessment.ratings, strict=True):
+            edit = self._editor.edit(claim, self._decider.decide(claim, ratings, assessment.uncertainty))
+            self._spans += (
+                ReportedSpan(
+                    self._length + m.start, self._length + m.end, m.confidence, m.threshold, m.doubtful
+                )
+                for m in edit.marks
+            )
+            text += self._counted(edit.text)
+            if self._logprobs:
+                self._logprobs.note(claim, edit.removed)
+            if edit.ends_reply:
+                self.is_cut = True
+                break
+        return text
+
+    async def _assess(self, claims: list[Claim]) -> Assessment:
+        # A reply in JSON is skipped, so a check that could not be made must not fail it.
+        if not self._failure and self._kinds != {Kind.JSON}:
+            reasoned, self._reasoned = self._reasoned, []
+            try:
+                return await self._signal.assess(claims, reasoned)
+            except CheckError as error:
+                if self._settings.on_failure == "error":
+                    raise
+                log.warning("A reply passes unchecked: %s", error.message)
+                self._failure = error.message
+        return Assessment([()] * len(claims))
+
+    def _counted(self, text: str) -> str:
+        self._length += len(text)
+        return text

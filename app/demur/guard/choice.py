@@ -1,0 +1,110 @@
+"""Decides what of one choice's deltas goes out, and when."""
+
+from dataclasses import dataclass, replace
+
+from demur.config.settings import Settings
+from demur.engines.protocol import Delta
+from demur.guard.check import Check
+from demur.guard.logprobs import HeldLogprobs, with_rivals
+from demur.policy.policy import Policy
+from demur.policy.report import Report, SkipReason, unchecked_report
+from demur.signals.protocol import Signal
+from demur.text.question import Question
+from demur.text.reply import Reading, ReplyReader
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """What the client may see. The report comes with the finish reason."""
+
+    delta: Delta
+    report: Report | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How the choices of one reply are treated."""
+
+    policy: Policy
+    settings: Settings
+    question: Question
+    top_logprobs: int | None  # that the client asked for
+
+
+class ChoiceGuard:
+    def __init__(self, plan: Plan, signal_or_skip: Signal | SkipReason) -> None:
+        self._plan = plan
+        self._reader = ReplyReader(plan.question, plan.settings.marker)
+        self._shows_reasoning = plan.settings.show_reasoning or not plan.policy.enforces
+        holds_logprobs = plan.policy.enforces and plan.top_logprobs is not None
+        self._logprobs = HeldLogprobs(plan.top_logprobs or 0) if holds_logprobs else None
+        self._check: Check | Report = (
+            unchecked_report(plan.policy, signal_or_skip)
+            if isinstance(signal_or_skip, str)
+            else Check(plan.policy, signal_or_skip, plan.settings, self._logprobs)
+        )
+        self._shown_thinking = 0  # characters of a <think> block before the answer
+        self._has_reasoned = False
+        self._called_tools = False
+
+    async def feed(self, delta: Delta) -> Release | None:
+        if self._plan.policy.action == "off":
+            return self._released(delta)
+        # Held text goes out before a tool call does.
+        flush = bool(delta.finish_reason or delta.tool_calls)
+        reading = self._reader.feed(delta.text, delta.reasoning, delta.tokens, flush=flush)
+        self._has_reasoned |= bool(delta.reasoning or reading.thinking)
+        self._called_tools |= bool(delta.tool_calls)
+        thinking = reading.thinking if self._shows_reasoning else ""
+        self._shown_thinking += len(thinking)
+        if self._logprobs:
+            self._logprobs.add(delta.logprob_entries)
+        answer = await self._checked(reading, flush=flush)
+        return (
+            self._enforced(delta, thinking + answer)
+            if self._plan.policy.enforces
+            else self._as_it_came(delta)
+        )
+
+    async def _checked(self, reading: Reading, *, flush: bool) -> str:
+        if isinstance(self._check, Check):
+            answer = await self._check.feed(reading.claims, reading.reasoned, flush=flush)
+            self._check.refuse_if_skipped(called_tools=self._called_tools)
+            return answer
+        if self._logprobs:
+            for claim in reading.claims:
+                self._logprobs.note(claim, removed=())
+        return reading.answer
+
+    def _as_it_came(self, delta: Delta) -> Release:
+        rivals = self._plan.top_logprobs
+        entries = [] if rivals is None else with_rivals(delta.logprob_entries, rivals)
+        return self._released(replace(delta, logprob_entries=entries))
+
+    def _enforced(self, delta: Delta, text: str) -> Release | None:
+        """A delta built anew, so that no field that could hold withheld text comes along."""
+        is_cut = isinstance(self._check, Check) and self._check.is_cut
+        finish_reason = "stop" if is_cut else delta.finish_reason
+        reasoning_fields = delta.reasoning_fields if self._shows_reasoning and delta.reasoning else {}
+        if not (text or finish_reason or delta.tool_calls or reasoning_fields):
+            return None
+        entries = []
+        if finish_reason and self._logprobs:
+            entries = self._logprobs.release(hid_reasoning=self._has_reasoned and not self._shows_reasoning)
+        return self._released(
+            Delta(
+                delta.index,
+                text,
+                tool_calls=() if is_cut else delta.tool_calls,
+                finish_reason=finish_reason,
+                logprob_entries=entries,
+                reasoning_fields=reasoning_fields,
+            )
+        )
+
+    def _released(self, delta: Delta) -> Release:
+        if not delta.finish_reason:
+            return Release(delta)
+        if isinstance(self._check, Report):
+            return Release(delta, self._check)
+        return Release(delta, self._check.report(self._shown_thinking, called_tools=self._called_tools))

@@ -1,0 +1,171 @@
+"""What each action does to a fragment, once its marks are decided."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from demur.policy.decision import Mark
+from demur.policy.policy import ABSTENTION, Action
+from demur.text.blocks import Kind
+from demur.text.claims import Claim
+from demur.text.lexicon import Role
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    text: str
+    marks: Sequence[Mark] = ()  # to report, placed in `text`
+    removed: Sequence[Mark] = ()  # placed in the fragment
+    ends_reply: bool = False
+
+
+class Editor:
+    """Changes nothing and reports every span: the action `annotate`."""
+
+    def edit(self, claim: Claim, marks: Sequence[Mark]) -> Edit:
+        return Edit(claim.fragment.text, marks)
+
+    def flush(self) -> str:
+        """Whatever is still to be written when the prose ends."""
+        return ""
+
+
+class Mask(Editor):
+    _BETWEEN_NEIGHBOURS = re.compile(r"[ ,，、/–-]*")
+    _STRUCTURE = re.compile(r"[*_~|\[\]()\"“”]")
+
+    def __init__(self, marker: str) -> None:
+        self._marker = marker
+
+    def edit(self, claim: Claim, marks: Sequence[Mark]) -> Edit:
+        source, text, at = claim.fragment.text, "", 0
+        removed = self._stretches(claim, [mark for mark in marks if _is_withheld(claim, mark)])
+        kept = [mark for mark in marks if mark.doubtful and not _is_withheld(claim, mark)]
+        reported = []
+        for mark in sorted(removed + kept, key=lambda mark: mark.start):
+            text += source[at : mark.start]
+            shown = source[mark.start : mark.end] if mark in kept else self._marker
+            reported.append(replace(mark, start=len(text), end=len(text) + len(shown)))
+            text, at = text + shown, mark.end
+            # Markdown would read [Uncertain](1987) as a link, and [Uncertain]: Paris as a link's definition.
+            binds = ("(", "[", ":") if mark.start == claim.fragment.lead else ("(", "[")
+            if shown.endswith("]") and source.startswith(binds, at):
+                text += " "
+        return Edit(text + source[at:], reported, removed)
+
+    def _stretches(self, claim: Claim, marks: Sequence[Mark]) -> list[Mark]:
+        """What each marker replaces. Neighbours share one, and none swallows Markdown's structure."""
+        stretches: list[Mark] = []
+        for mark in marks:
+            for run in self._runs(claim, mark):
+                if stretches and self._BETWEEN_NEIGHBOURS.fullmatch(
+                    claim.fragment.text, stretches[-1].end, run.start
+                ):
+                    stretches[-1] = stretches[-1].joined(run)
+                else:
+                    stretches.append(run)
+        return stretches
+
+    def _runs(self, claim: Claim, mark: Mark) -> Iterator[Mark]:
+        words = [word for word in claim.words if mark.start <= word.start < mark.end]
+        runs = [[words[0]]]
+        for word in words[1:]:
+            last = runs[-1][-1]
+            if Role.MARKUP in (last.role, word.role) or self._STRUCTURE.search(
+                claim.fragment.text, last.end, word.start
+            ):
+                runs.append([])
+            runs[-1].append(word)
+        for run in runs:
+            if any(word.role not in (Role.FUNCTION, Role.MARKUP) for word in run):
+                yield replace(mark, start=run[0].start, end=run[-1].end)
+
+
+class Cut(Editor):
+    def edit(self, claim: Claim, marks: Sequence[Mark]) -> Edit:
+        fragment = claim.fragment
+        doubtful = [mark for mark in marks if mark.doubtful]
+        if not doubtful or fragment.kind is Kind.JSON:
+            return Edit(fragment.text, doubtful)
+        if fragment.kind is Kind.PROSE:
+            before = fragment.text[: fragment.lead]
+        else:  # the phrase must stand outside the code or the table
+            before = "" if fragment.starts_line else "\n"
+            before += (
+                f"{fragment.closer}\n" if fragment.closer else "" if fragment.kind is Kind.HEADING else "\n"
+            )
+        cause = _weakest(doubtful)
+        return Edit(
+            before + ABSTENTION,
+            [replace(cause, start=len(before), end=len(before + ABSTENTION))],
+            [replace(cause, start=0, end=len(fragment.text))],
+            ends_reply=True,
+        )
+
+
+class Drop(Editor):
+    def __init__(self, marker: str) -> None:
+        self._mask = Mask(marker)
+        self._gap = ""  # whitespace after the last kept text, held until more is kept
+        self._lead = ""  # the list marker of a line whose first sentence went
+        self._line_has_text = False
+        self._has_text = False
+        self._last_was_dropped = False
+        self._dropped_any = False
+        self._kept_a_claim = False
+
+    def edit(self, claim: Claim, marks: Sequence[Mark]) -> Edit:
+        fragment = claim.fragment
+        words = fragment.text.rstrip()
+        trail = fragment.text[len(words) :]
+        if fragment.starts_line:
+            self._lead, self._line_has_text = "", False
+        if not words:
+            if not self._last_was_dropped or (self._has_text and not self._gap.endswith("\n\n")):
+                self._gap += trail
+            return Edit("")
+        if withheld := [mark for mark in marks if _is_withheld(claim, mark)]:
+            if fragment.kind is Kind.HEADING and "|" in words:
+                return self._kept(
+                    claim, self._mask.edit(claim, marks)
+                )  # no table survives without its first row
+            self._last_was_dropped = self._dropped_any = True
+            self._lead += fragment.text[: fragment.lead]
+            if self._line_has_text and trail.endswith("\n"):
+                self._gap = trail
+            cause = _weakest(withheld)
+            return Edit(
+                "", [replace(cause, start=0, end=0)], [replace(cause, start=0, end=len(fragment.text))]
+            )
+        return self._kept(claim, Edit(fragment.text, [mark for mark in marks if mark.doubtful]))
+
+    def flush(self) -> str:
+        gap, self._gap = self._gap, ""
+        if self._dropped_any and not self._kept_a_claim:
+            self._dropped_any = False
+            return (gap if self._has_text else "") + ABSTENTION
+        return "" if self._last_was_dropped else gap
+
+    def _kept(self, claim: Claim, edit: Edit) -> Edit:
+        before, words = self._gap + self._lead, edit.text.rstrip()
+        self._gap, self._lead = edit.text[len(words) :], ""
+        self._line_has_text = self._has_text = True
+        self._last_was_dropped = False
+        self._kept_a_claim |= bool(claim.spans) and claim.fragment.kind is not Kind.HEADING
+        marks = [
+            replace(mark, start=mark.start + len(before), end=mark.end + len(before)) for mark in edit.marks
+        ]
+        return Edit(before + words, marks, edit.removed)
+
+
+def editor_for(action: Action, marker: str) -> Editor:
+    return {"mask": Mask(marker), "cut": Cut(), "drop": Drop(marker)}.get(action) or Editor()
+
+
+def _is_withheld(claim: Claim, mark: Mark) -> bool:
+    """Doubtful code is reported, and never rewritten."""
+    return mark.doubtful and claim.is_prose
+
+
+def _weakest(marks: Sequence[Mark]) -> Mark:
+    return min(marks, key=lambda mark: mark.confidence)

@@ -1,0 +1,84 @@
+"""Decides, a fragment at a time, which spans of a reply are doubtful."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from demur.policy.policy import Policy
+from demur.policy.threshold import adapted_threshold
+from demur.policy.withheld import Withheld
+from demur.text.claims import Claim
+from demur.text.spans import Span, SpanKind
+
+
+class Rating(NamedTuple):
+    span: Span
+    confidence: float
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """A stretch of a fragment, with its confidence and the threshold that it met."""
+
+    start: int
+    end: int
+    confidence: float
+    threshold: float
+
+    @property
+    def doubtful(self) -> bool:
+        return self.confidence < self.threshold
+
+    def joined(self, later: "Mark") -> "Mark":
+        weaker = min(self, later, key=lambda mark: mark.confidence)
+        return replace(weaker, start=self.start, end=max(self.end, later.end))
+
+
+class Decider:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._withheld: Withheld[Mark] = Withheld()
+        self._total = 0.0
+        self._count = 0
+        self.weakest: float | None = None
+        self.uncertainty: float | None = None
+
+    def decide(self, claim: Claim, ratings: Sequence[Rating], stated_uncertainty: float | None) -> list[Mark]:
+        """The fragment's marks, in order and apart. Without a stated U, the reply so far gives one."""
+        marks = []
+        if ratings:
+            threshold = self._threshold(min(rating.confidence for rating in ratings), stated_uncertainty)
+            for span, confidence in ratings:
+                mark = Mark(span.start, span.end, confidence, threshold)
+                marks.append(mark)
+                if mark.doubtful and claim.is_prose:
+                    self._withheld.add(claim, span, mark)
+        for start, end, original in self._withheld.repeats(claim):
+            # Half a name would point at the other half.
+            for span in claim.spans:
+                if span.kind in (SpanKind.NAME, SpanKind.NUMBER) and span.start < end and start < span.end:
+                    start, end = min(start, span.start), max(end, span.end)
+            marks.append(replace(original, start=start, end=end))
+        return _apart(marks)
+
+    def _threshold(self, confidence: float, stated_uncertainty: float | None) -> float:
+        self._total += confidence
+        self._count += 1
+        self.weakest = confidence if self.weakest is None else min(self.weakest, confidence)
+        self.uncertainty = 1 - self._total / self._count if stated_uncertainty is None else stated_uncertainty
+        base = self._policy.threshold
+        return adapted_threshold(base, self.uncertainty) if self._policy.adaptive else base
+
+
+def _apart(marks: list[Mark]) -> list[Mark]:
+    """Overlapping doubtful marks join. A confident one gives way to any that is doubtful or shorter."""
+    kept: list[Mark] = []
+    for mark in sorted((mark for mark in marks if mark.doubtful), key=lambda mark: mark.start):
+        if kept and mark.start < kept[-1].end:
+            kept[-1] = kept[-1].joined(mark)
+        else:
+            kept.append(mark)
+    for mark in sorted((mark for mark in marks if not mark.doubtful), key=lambda mark: mark.end - mark.start):
+        if not any(other.start < mark.end and mark.start < other.end for other in kept):
+            kept.append(mark)
+    return sorted(kept, key=lambda mark: mark.start)

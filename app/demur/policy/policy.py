@@ -1,0 +1,55 @@
+"""Method, threshold and action."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, Field, field_validator
+
+Action = Literal["mask", "cut", "drop", "annotate", "off"]
+Method = Literal["logprob", "taa"]
+
+MARKER = "[Uncertain]"
+ABSTENTION = "Unsure from here"
+
+# Chosen on TriviaQA's train part for this model; docs/results.md has the method.
+THRESHOLDS_FITTED_TO = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_THRESHOLDS: dict[Method, float] = {"logprob": 0.25, "taa": 0.5}
+
+
+class PolicyChanges(BaseModel, extra="forbid"):
+    """A request's `abstention` object, and the same keys in the settings."""
+
+    action: Action | None = None
+    method: Method | None = None
+    threshold: float | None = Field(None, ge=0, le=1, allow_inf_nan=False)
+    adaptive: bool | None = None
+
+    @field_validator("threshold", mode="before")
+    @classmethod
+    def _is_no_boolean(cls, value: object) -> object:
+        if isinstance(value, bool):  # true would be read as 1, and withhold everything
+            raise ValueError("must be a number from 0 to 1")
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    action: Action = "mask"
+    method: Method = "logprob"
+    threshold: float = DEFAULT_THRESHOLDS["logprob"]
+    adaptive: bool = True
+
+    @property
+    def enforces(self) -> bool:
+        return self.action in ("mask", "cut", "drop")
+
+    def changed(self, changes: PolicyChanges) -> "Policy":
+        method = changes.method or self.method
+        # Methods have scales of their own, so a threshold does not carry over to another one.
+        inherited = self.threshold if method == self.method else DEFAULT_THRESHOLDS[method]
+        return Policy(
+            action=changes.action or self.action,
+            method=method,
+            threshold=inherited if changes.threshold is None else changes.threshold,
+            adaptive=self.adaptive if changes.adaptive is None else changes.adaptive,
+        )

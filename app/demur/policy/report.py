@@ -1,0 +1,39 @@
+"""What a client is told about the checking of one choice. It holds no text of the reply."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from demur.policy.policy import Action, Method, Policy
+
+Status = Literal["checked", "skipped", "failed"]
+SkipReason = Literal["off", "json", "tool_call", "grammar"]
+
+
+@dataclass(frozen=True, slots=True)
+class ReportedSpan:
+    start: int
+    end: int
+    confidence: float
+    threshold: float
+    doubtful: bool
+    source: Literal["gateway"] = "gateway"
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    status: Status
+    reason: str | None
+    method: Method
+    action: Action
+    calibration: Literal["none"]
+    confidence: float | None
+    threshold: float
+    uncertainty: float | None
+    check_tokens: int
+    spans: list[ReportedSpan]
+
+
+def unchecked_report(policy: Policy, reason: SkipReason) -> Report:
+    return Report(
+        "skipped", reason, policy.method, policy.action, "none", None, policy.threshold, None, 0, []
+    )

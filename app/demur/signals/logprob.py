@@ -1,0 +1,112 @@
+"""Confidence from the probabilities of a span's tokens and of their rivals. It costs no call.
+
+A token's doubt is minus its log probability. A span's confidence is exp(-weight * doubt), where the weight
+says how much of that doubt is about a fact and how much about wording.
+"""
+
+import math
+from collections.abc import Sequence
+
+from demur.policy.decision import Rating
+from demur.signals.doubt import Doubts
+from demur.signals.protocol import Assessment
+from demur.text.claims import Claim
+from demur.text.lexicon import Role
+from demur.text.question import Question
+from demur.text.spans import Span, SpanKind
+from demur.text.words import Word
+
+TOP_LOGPROBS = 5
+
+# The first six were chosen on TriviaQA's train part, and the others by reading long replies.
+FURTHER_TOKEN = 0.4  # each token of a span besides its most doubtful
+REPEATED_WORD = 0.5
+ANSWER_TERM = 0.8
+LATER_FACT = 0.7  # a name or a number after the sentence's first
+SIDE_TERM = 0.3
+ECHO = 1.5  # an answer with nothing new in it
+LONE_TERM = 0.5  # a technical term, or the point of a terse sentence
+FREE_CHOICE = 0.4  # the first token of a list's entry: many entries would do
+CODE = 0.5
+WORDING = 0.15
+
+_SOFT = (SpanKind.TERM, SpanKind.ACTION, SpanKind.NEGATION)
+_WORD_LENGTH = 4  # in scripts without spaces, where a run of characters can be a clause
+
+
+class LogprobSignal:
+    waits_for_reply = False
+    check_tokens = 0
+
+    def __init__(self, question: Question) -> None:
+        self._given = question.given
+        self._reasoned: dict[str, list[float]] = {}  # each word's doubts where the reasoning first had it
+
+    async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
+        for claim in reasoned:
+            self._remember(claim)
+        return Assessment([self.rate(claim) for claim in claims])
+
+    def rate(self, claim: Claim) -> list[Rating]:
+        if not claim.spans:
+            return []
+        doubts = Doubts(claim, self._given)
+        doubts.require_sound()
+        if not claim.is_prose:
+            return [Rating(span, math.exp(-CODE * max(doubts.raw(span), default=0))) for span in claim.spans]
+        facts = claim.facts()
+        if claim.is_answer and not facts:
+            return [self._rating(claim, doubts, claim.whole(), ECHO)]
+        return [self._rating(claim, doubts, span, _weight(claim, span, facts)) for span in claim.spans]
+
+    def _remember(self, claim: Claim) -> None:
+        doubts = Doubts(claim, self._given)
+        for span in claim.spans:
+            for word in span.words:
+                if word.stem not in self._reasoned and word.stem not in self._given:
+                    lead_in = doubts.before(span) if word is span.words[0] else []
+                    self._reasoned[word.stem] = [*lead_in, *doubts.of(word)]
+
+    def _rating(self, claim: Claim, doubts: Doubts, span: Span, weight: float) -> Rating:
+        parts = doubts.before(span) if any(map(claim.is_new, span.words)) else []
+        for word in span.words:
+            if span.kind is SpanKind.WHOLE and word.role is Role.FUNCTION:
+                continue
+            own = doubts.of(word)
+            if own and word is span.words[0] and _is_entry(claim, span):
+                parts, own[0] = [], own[0] * FREE_CHOICE
+            # Having written a word in its reasoning, a model repeats it with certainty.
+            own = max(own, self._reasoned.get(word.stem, []), key=lambda doubts: max(doubts, default=0))
+            is_claimed = claim.is_new(word) or span.kind is SpanKind.WHOLE
+            parts += (doubt * (1 if is_claimed else REPEATED_WORD) for doubt in _per_word(word, own))
+        worst = max(parts, default=0)
+        return Rating(span, math.exp(-weight * (worst + FURTHER_TOKEN * (sum(parts) - worst))))
+
+
+def _weight(claim: Claim, span: Span, facts: Sequence[Span]) -> float:
+    is_first = bool(facts) and span is facts[0]
+    if span.kind not in _SOFT:
+        return 1 if is_first or span.kind is SpanKind.VERDICT else LATER_FACT
+    if claim.is_answer and is_first:
+        return LONE_TERM if span.words[0].role is Role.FOREIGN else ANSWER_TERM
+    if (span in facts and not claim.is_answer) or any(word.role is Role.RARE for word in span.words):
+        return LONE_TERM
+    return SIDE_TERM if claim.is_answer and span.kind is not SpanKind.ACTION else WORDING
+
+
+def _is_entry(claim: Claim, span: Span) -> bool:
+    """Whether the span opens a list's item or a table's row."""
+    fragment = claim.fragment
+    is_listed = fragment.lead > 0 or (fragment.starts_line and fragment.text.startswith("|"))
+    return (
+        is_listed
+        and span is claim.spans[0]
+        and span.kind in (SpanKind.NAME, SpanKind.TERM)
+        and (span.committed_at == claim.words[0].start)
+    )
+
+
+def _per_word(word: Word, doubts: list[float]) -> list[float]:
+    if word.role is not Role.FOREIGN or len(doubts) <= _WORD_LENGTH:
+        return doubts
+    return [doubt * _WORD_LENGTH / len(doubts) for doubt in doubts]

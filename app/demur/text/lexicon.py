@@ -1,0 +1,78 @@
+"""What part a word plays, from word lists alone."""
+
+from enum import Enum, auto
+from functools import lru_cache
+
+from stop_words import get_stop_words
+from textblob.en import lexicon as _english_tags
+
+
+class Role(Enum):
+    FUNCTION = auto()
+    VERDICT = auto()  # a yes or a no that answers a question
+    NEGATION = auto()
+    NAME = auto()
+    NUMBER = auto()
+    NOUN = auto()
+    RARE = auto()  # in an English sentence but not in the list, as technical terms are
+    ADJECTIVE = auto()
+    VERB = auto()  # or an adverb
+    FOREIGN = auto()  # carries content in a language with no list of parts of speech
+    LINK = auto()
+    FORMULA = auto()
+    CODE = auto()
+    MARKUP = auto()  # a citation number, an HTML tag, a marker that the model wrote
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+ANSWER_PARTICLES = _words("yes no oui non ja nein sí sì sim não да нет")
+_NEGATIONS = _words("no not never cannot none neither")
+MONTHS = _words(
+    "january february march april may june july august september october november december "
+    "jan feb mar apr jun jul aug sep sept oct nov dec"
+)
+_CLOSED_TAGS = _words("CC DT EX IN MD PDT POS PRP PRP$ RP TO UH WDT WP WP$ WRB")
+# Words that the tags put in open classes, though they state no fact by themselves.
+_FILLERS = _words(
+    "am is are was were be been being has have had having do does did done one ones "
+    "also very too so then here just only even still yet however often quite rather such other others own "
+    "more most much many several various same as well sure certainly okay please sorry thanks e.g i.e etc"
+)
+# These lists are made for search engines. The English one holds "five" and "billion", so it is not used.
+_FOREIGN_FUNCTION_WORDS = frozenset(
+    word for language in _words("ar de es fr hi it ko nl pl pt ru sv tr") for word in get_stop_words(language)
+)
+
+
+@lru_cache(maxsize=50_000)
+def english_role(word: str) -> Role | None:
+    """The role of a lower-case word in English, or None if the list does not have it."""
+    stem, apostrophe, ending = word.replace("’", "'").partition("'")
+    if word in _NEGATIONS or ending == "t":
+        return Role.NEGATION
+    if word in _FILLERS:
+        return Role.FUNCTION
+    if apostrophe and ending in ("d", "ll", "m", "re", "ve"):
+        return english_role(stem)
+    tag = _english_tags.get(word)
+    if tag is None or tag == "FW":
+        return None
+    if tag in _CLOSED_TAGS:
+        return Role.FUNCTION
+    return {"CD": Role.NUMBER, "JJ": Role.ADJECTIVE, "VB": Role.VERB, "RB": Role.VERB}.get(tag[:2], Role.NOUN)
+
+
+def is_instruction(word: str) -> bool:
+    """Whether a lower-case word can open a title such as "Manage Stress" or "Adding Milk"."""
+    return _english_tags.get(word) in ("VB", "VBG", "VBP")
+
+
+def is_known_name(word: str) -> bool:
+    return _english_tags.get(word) in ("NNP", "NNPS")
+
+
+def is_foreign_function_word(word: str) -> bool:
+    return word in _FOREIGN_FUNCTION_WORDS

@@ -1,0 +1,37 @@
+"""What a reply is an answer to, as far as finding its facts depends on that."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from demur.core.messages import Message, text_of
+from demur.text.words import stems_in
+
+_PASSAGE_LENGTH = 600  # a longer message brings material of its own, besides the question
+# The words on each side of an "or", the list before it, and lettered options.
+_OPTIONS = re.compile(
+    r"(?:\b[^\s,;]++(?: [^\s,;]++)?[,;] ){0,5}(?:\b\S++ ){1,2}(?:or|vs\.?|versus)(?: \S++){1,3}"
+    r"|(?<!\S)\(?[A-Ea-e][.)] [^\n]++"
+)
+# Requests for a piece of writing, and small talk. No one sentence of the reply is then the answer.
+_OPEN_ENDED = re.compile(
+    r"\W*+(?:(?:please|can you|could you) )*(?:write|compose|draft|rewrite|rephrase|create|make|suggest|"
+    r"brainstorm|imagine|summari[sz]e|explain|describe|compare|list|show|tell me (?:a|about)|"
+    r"how (?:do|can|should) (?:I|you|we)|how to|how are you)\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    given: frozenset[str] = frozenset()  # stems of the words that a reply can repeat without claiming them
+    is_open_ended: bool = False
+
+
+def read_question(messages: Sequence[Message]) -> Question:
+    text = next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
+    is_open_ended = bool(_OPEN_ENDED.match(text))
+    # Where a message brings a passage or offers a choice, the answer is among its own words.
+    if len(text) > _PASSAGE_LENGTH or "<source" in text or "\n\n" in text.strip():
+        return Question(frozenset(), is_open_ended)
+    return Question(frozenset(stems_in(text) - stems_in(" ".join(_OPTIONS.findall(text)))), is_open_ended)

@@ -1,0 +1,219 @@
+"""What holds on every engine, through the official client."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from support.wire import events_of, validate
+
+KNOWN = "What is the capital of France?"
+OBSCURE = "Who wrote the novel Stoner?"
+STORY = "Tell me about the history of Lisbon."
+
+
+def body(client, question, abstention=None, **fields):
+    system = {"role": "system", "content": "Answer in one short sentence."}
+    return {
+        "model": client.models.list().data[0].id,
+        "messages": [system, {"role": "user", "content": question}],
+        "temperature": 0,
+        "max_tokens": 24,
+        "extra_body": {"abstention": abstention},
+    } | fields
+
+
+def ask(client, question, abstention=None, **fields):
+    return client.chat.completions.create(**body(client, question, abstention, **fields))
+
+
+def raw_text(client, question, **fields):
+    return ask(client, question, {"action": "off"}, **fields).choices[0].message.content
+
+
+@pytest.fixture
+def adapter(client):
+    adapters = [model.id for model in client.models.list() if model.to_dict().get("parent")]
+    assert adapters, "the engine must have an adapter loaded"
+    return adapters[0]
+
+
+def test_a_known_fact_is_left_as_the_engine_wrote_it(client):
+    completion = ask(client, KNOWN)
+    message = completion.choices[0].message
+    assert "Paris" in message.content
+    assert message.content == raw_text(client, KNOWN)
+    assert (message.abstention["status"], message.abstention["spans"]) == ("checked", [])
+    usage = completion.usage
+    assert usage.total_tokens == usage.prompt_tokens + usage.completion_tokens > usage.prompt_tokens > 0
+
+
+def test_a_guess_is_masked_and_leaves_by_no_other_door(client):
+    annotated = ask(client, OBSCURE, {"action": "annotate"}).choices[0].message
+    guesses = [
+        annotated.content[s["start"] : s["end"]] for s in annotated.abstention["spans"] if s["doubtful"]
+    ]
+    masked = ask(client, OBSCURE, logprobs=True, top_logprobs=20)
+    assert guesses
+    assert "[Uncertain]" in masked.choices[0].message.content
+    everything = masked.to_json() + "".join(entry.token for entry in masked.choices[0].logprobs.content)
+    assert not any(guess in everything for guess in guesses)
+
+
+@pytest.mark.parametrize("action", ["mask", "cut", "drop", "annotate", "off"])
+def test_streamed_equals_collected(client, action):
+    collected = ask(client, OBSCURE, {"action": action}).choices[0]
+    with client.chat.completions.stream(**body(client, OBSCURE, {"action": action})) as stream:
+        stream.until_done()
+        streamed = stream.current_completion_snapshot.choices[0]
+    assert (streamed.message.content, streamed.finish_reason) == (
+        collected.message.content,
+        collected.finish_reason,
+    )
+    places = [
+        [(s["start"], s["end"]) for s in choice.message.abstention["spans"]]
+        for choice in (streamed, collected)
+    ]
+    assert places[0] == places[1]
+    assert (collected.message.content == "Unsure from here") == (action in ("cut", "drop"))
+
+
+def test_cut_stops_generation_and_counts_what_was_generated(client):
+    completion = ask(
+        client,
+        STORY,
+        {"action": "cut", "threshold": 1},
+        max_tokens=300,
+        messages=[{"role": "user", "content": STORY}],
+    )
+    assert completion.choices[0].message.content.endswith("Unsure from here")
+    assert 0 < completion.usage.completion_tokens < 150
+
+
+def test_replies_meet_openais_schemas(client):
+    create = client.chat.completions.with_raw_response.create
+    fields = body(client, OBSCURE, n=2, temperature=1, logprobs=True, top_logprobs=2, max_tokens=8)
+    validate(create(**fields).http_response.json(), "CreateChatCompletionResponse")
+    for action in ("mask", "off"):
+        fields["extra_body"] = {"abstention": {"action": action}}
+        response = create(**fields, stream=True, stream_options={"include_usage": True}).http_response
+        for event in events_of(response.read().decode()):
+            validate(event, "CreateChatCompletionStreamResponse")
+    validate(client.models.with_raw_response.list().http_response.json(), "ListModelsResponse")
+
+
+def test_a_stop_string_can_end_the_reply_inside_a_token(client):
+    whole = raw_text(client, KNOWN)
+    choice = ask(client, KNOWN, {"threshold": 0}, stop=["ance", "zzz"]).choices[0]
+    assert (choice.message.content, choice.finish_reason) == (whole[: whole.index("ance")], "stop")
+
+
+@pytest.mark.parametrize("field", ["max_tokens", "max_completion_tokens"])
+def test_the_length_is_limited(client, field):
+    completion = ask(client, STORY, **{"max_tokens": None, field: 3})
+    assert (completion.usage.completion_tokens, completion.choices[0].finish_reason) == (3, "length")
+
+
+def test_a_seed_repeats_choices_that_differ_from_each_other(client):
+    def sample(seed, **fields):
+        completion = ask(
+            client, STORY, {"action": "annotate"}, n=3, temperature=1.5, seed=seed, max_tokens=6, **fields
+        )
+        assert [choice.index for choice in completion.choices] == [0, 1, 2]
+        return [choice.message.content for choice in completion.choices]
+
+    assert sample(1) == sample(1) != sample(20)
+    assert len(set(sample(1))) > 1
+    assert set(sample(1, top_p=1e-6)) == {raw_text(client, STORY, max_tokens=6)}
+
+
+def test_logprobs_spell_the_text_and_ignore_temperature(client):
+    def first_rivals(temperature):
+        choice = ask(
+            client,
+            KNOWN,
+            {"threshold": 0},
+            logprobs=True,
+            top_logprobs=3,
+            temperature=temperature,
+            top_p=1e-6,
+        ).choices[0]
+        assert "".join(entry.token for entry in choice.logprobs.content).startswith(choice.message.content)
+        return [rival.logprob for rival in choice.logprobs.content[0].top_logprobs]
+
+    assert len(first_rivals(0)) == 3
+    assert first_rivals(0) == pytest.approx(first_rivals(0.5), abs=0.05)
+
+
+def test_characters_split_over_tokens_are_checked(client):
+    message = ask(client, "Translate to Chinese: I love Beijing.", {"threshold": 0}).choices[0].message
+    assert not message.content.isascii()
+    assert message.abstention["status"] == "checked"
+
+
+def test_content_parts_and_the_developer_role_read_as_plain_text(client):
+    messages = [
+        {"role": "developer", "content": "Answer in one short sentence."},
+        {"role": "user", "content": [{"type": "text", "text": KNOWN}]},
+    ]
+    assert "Paris" in ask(client, KNOWN, messages=messages).choices[0].message.content
+
+
+def test_a_json_reply_passes_whole(client):
+    schema = {
+        "type": "object",
+        "properties": {"city": {"enum": ["Paris", "Rome"]}},
+        "required": ["city"],
+        "additionalProperties": False,
+    }
+    response_format = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    message = ask(client, KNOWN, response_format=response_format).choices[0].message
+    assert json.loads(message.content)["city"] in ("Paris", "Rome")
+    assert (message.abstention["status"], message.abstention["reason"]) == ("skipped", "json")
+
+
+def test_model_selects_an_adapter(client, adapter):
+    def confidence(**fields):
+        return ask(client, OBSCURE, **fields).choices[0].message.abstention["confidence"]
+
+    base = confidence()
+    assert confidence() == pytest.approx(base, abs=1e-3)
+    assert confidence(model=adapter) != pytest.approx(base, abs=1e-3)
+
+
+def test_concurrent_requests_get_what_they_would_alone(client, adapter):
+    requests = [
+        {"question": question, **model}
+        for question in (KNOWN, OBSCURE, STORY)
+        for model in ({}, {"model": adapter})
+    ]
+    with ThreadPoolExecutor(len(requests)) as pool:
+        together = list(pool.map(lambda request: raw_text(client, max_tokens=12, **request), requests))
+    assert together == [raw_text(client, max_tokens=12, **request) for request in requests]
+
+
+def test_taa_reads_the_models_ratings(client, adapter):
+    completion = ask(client, OBSCURE, {"method": "taa", "action": "annotate"}, model=adapter)
+    report = completion.choices[0].message.abstention
+    assert (report["status"], report["method"]) == ("checked", "taa")
+    assert report["spans"]
+    assert report["check_tokens"] > completion.usage.total_tokens
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("fields", "status", "named"),
+    [
+        ({"model": "nope"}, 404, "nope"),
+        ({"temperature": -1}, 400, "temperature"),
+        ({"temperature": "hot"}, 400, "temperature"),
+        ({"max_tokens": 0}, 400, "max_tokens"),
+        ({"messages": [{"role": "user", "content": "a " * 140_000}]}, 400, "context_length_exceeded"),
+    ],
+    ids=["model", "range", "type", "length", "context"],
+)
+def test_a_bad_request_is_named(client, fields, status, named, stream):
+    with pytest.raises(openai.APIStatusError, match=named) as error:
+        ask(client, KNOWN, stream=stream, **fields)
+    assert error.value.status_code == status

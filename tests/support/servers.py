@@ -1,0 +1,136 @@
+"""Real HTTP servers on loopback: the gateway, and a stand-in for vLLM that can misbehave."""
+
+import asyncio
+import json
+import socket
+import threading
+import time
+from contextlib import contextmanager
+
+import openai
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import StreamingResponse
+
+from demur.engines.opening import open_engine
+from demur.gateway.app import create_app
+from demur.guard.guard import Guard
+from support.script import MODEL, QUESTION, STONER, entry_of, is_probe, tokens_of
+
+HANG = object()
+DONE = "data: [DONE]\n\n"
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def running(app, engine=None, port=0):
+    server = uvicorn.Server(
+        uvicorn.Config(app, port=port, log_config=None, lifespan="off", timeout_graceful_shutdown=1)
+    )
+
+    async def serve():
+        await server.serve()
+        if engine:
+            await engine.aclose()
+
+    thread = threading.Thread(target=asyncio.run, args=(serve(),), daemon=True)
+    thread.start()
+    wait_until(lambda: server.started)
+    try:
+        yield f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def gateway(settings):
+    """The official client, pointed at a gateway."""
+    engine = open_engine(settings)
+    with (
+        running(create_app(Guard(engine, settings)), engine) as url,
+        openai.OpenAI(base_url=f"{url}/v1", api_key="client-key", max_retries=0) as client,
+    ):
+        yield client
+
+
+def event(payload):
+    return f"data: {json.dumps(payload, ensure_ascii=False)}\n\n"
+
+
+def chunk(delta, tokens=(), finish_reason=None, index=0, **fields):
+    logprobs = {"content": [entry_of(token) for token in tokens]} if tokens else None
+    choice = {"index": index, "delta": delta, "logprobs": logprobs, "finish_reason": finish_reason, **fields}
+    return event({"id": "engine-id", "object": "chat.completion.chunk", "model": MODEL, "choices": [choice]})
+
+
+def text_chunks(script, index=0, field="content"):
+    return [chunk({field: token.text}, [token], index=index) for token in tokens_of(script)]
+
+
+def ending(finish_reason="stop"):
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    return [chunk({}, finish_reason=finish_reason), event({"choices": [], "usage": usage}), DONE]
+
+
+def stream_of(script):
+    return [chunk({"role": "assistant", "content": ""}), *text_chunks(script), *ending()]
+
+
+class FakeVllm:
+    """`reply` is a Response, or a list of raw events, pauses in seconds, HANG and exceptions."""
+
+    def __init__(self):
+        self.reset()
+        self.app = FastAPI()
+        self.app.post("/v1/chat/completions")(self._chat)
+        self.app.get("/v1/models")(self._models)
+
+    def reset(self):
+        self.reply = stream_of(STONER)
+        self.probe_reply = stream_of("The Nile is long.")
+        self.requests = []
+        self.headers = {}
+        self.open_streams = 0
+
+    async def _models(self):
+        base = {"id": MODEL, "created": 1, "root": "/secret/base", "parent": None, "max_model_len": 2048}
+        return {"data": [base, {"id": "tuned", "created": 1, "root": "/secret/tuned", "parent": MODEL}]}
+
+    async def _chat(self, request: Request):
+        body = await request.json()
+        reply = self.probe_reply
+        if not is_probe(body["messages"]):
+            reply, self.headers = self.reply, dict(request.headers)
+            self.requests.append(body)
+        if isinstance(reply, Response):
+            return reply
+        return StreamingResponse(self._play(reply), media_type="text/event-stream")
+
+    async def _play(self, steps):
+        self.open_streams += 1
+        try:
+            for step in steps:
+                if isinstance(step, Exception):
+                    raise step
+                if isinstance(step, str):
+                    yield step
+                else:
+                    await asyncio.sleep(60 if step is HANG else step)
+        finally:
+            self.open_streams -= 1
+
+
+def chat_body(**fields):
+    return {"model": MODEL, "messages": [{"role": "user", "content": QUESTION}]} | fields

@@ -1,0 +1,151 @@
+"""What the default policy makes of replies whose probabilities are given."""
+
+import pytest
+from markdown_it import MarkdownIt
+
+from support.script import STONER, guarded, shown, text_of
+
+OPEN = "Tell me about it."
+U = "[Uncertain]"
+
+
+@pytest.mark.parametrize(
+    ("question", "script", "expected"),
+    [
+        ("Who wrote the novel Stoner?", STONER, f"The novel Stoner was written by {U}."),
+        ("Who wrote it?", "It is by John {Berendt:0.05}.", f"It is by {U}."),
+        ("Who wrote it?", "It is by {J. K. Rowling:0.05}'s aunt.", f"It is by {U}'s aunt."),
+        ("How tall is it?", "It is {8,849 metres:0.05} tall.", f"It is {U} tall."),
+        ("When?", "On July 4, {1921:0.05}, in Paris.", f"On {U}, in Paris."),
+        ("When?", "In Paris in {1887:0.05}.", f"In Paris in {U}."),
+        ("How much?", "It costs {$5.99:0.05} or $6.", f"It costs {U} or $6."),
+        ("Which metal is it?", "It is a type of {copper:0.05}.", f"It is a type of {U}."),
+        ("Which film?", 'It is "{Gone:0.05} with the Wind".', f'It is "{U}".'),
+        ("Where?", "In {Paris:0.05}, {Texas:0.05}.", f"In {U}."),
+        ("Which airline?", "The airline of {the:0.05~ France} United States.", f"The airline of the {U}."),
+        ("Which is larger, Mars or Venus?", "{Mars:0.1} is larger.", f"{U} is larger."),
+        ("<source>Ann won. Bob lost.</source> Who won?", "It was {Bob:0.1}.", f"It was {U}."),
+        ("Is Lyon the capital?", "{Yes:0.1}, Lyon is the capital.", f"{U}."),
+        ("Is Lyon the capital?", "{Yes:0.1}. Lyon is the capital.", f"{U}."),
+        ("Is Lyon the capital?", "Lyon is {not:0.05} the capital, as you know.", f"{U}, as you know."),
+        ("Is Lyon the capital?", "{Lyon:0.1~Paris} is the capital.", f"{U}."),
+        (
+            "Qui a écrit Stoner ?",
+            "Le roman a été écrit par {Émile Zola:0.05}.",
+            f"Le roman a été écrit par {U}.",
+        ),
+        ("Кто написал?", "Это написал {Лев Толстой:0.05} в 1869 году.", f"Это написал {U} в 1869 году."),
+        ("日本の首都は？", "首都は{大阪:0.02}です。", f"首都は{U}です。"),
+        (OPEN, "It is old. It is made of {copper:0.01}.", f"It is old. It is made of {U}."),
+        (OPEN, "Did you know that it opened in {1887:0.05}?", f"Did you know that it opened in {U}?"),
+    ],
+)
+def test_the_doubtful_fact_goes_whole(question, script, expected):
+    assert shown(script, question) == expected
+
+
+@pytest.mark.parametrize(
+    ("question", "script"),
+    [
+        ("Who wrote the novel Stoner?", "The novel {Stoner:0.15} was {penned:0.05} by John Williams."),
+        ("Where is it?", "It is {in:0.1~ at} Paris{,:0.05} {and:0.01} it {is:0.01}."),
+        ("Hello!", "{Hello:0.1}! How can I {assist:0.01} you {today:0.01}?"),
+        ("Who won?", "I'm {sorry:0.01}, but I {don't:0.01} have that {information:0.01}."),
+        (OPEN, "She was a {brilliant:0.02} scientist who {spent:0.02} her {life:0.02} working hard."),
+        (
+            OPEN,
+            "## Early {Career:0.01}\n\n1. **{Choose:0.01} a {Location:0.01}**: Find a dry, flat, safe spot.",
+        ),
+        (OPEN, "{Preheat:0.02} the oven and grease a deep tin with soft butter."),
+    ],
+)
+def test_doubt_about_wording_masks_nothing(question, script):
+    assert shown(script, question) == text_of(script)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("By {Jack Kerouac:0.05}. Kerouac's book sold.", f"By {U}. {U}'s book sold."),
+        ("By {Jack Kerouac:0.05}.\n# JACK KEROUAC\nJan Kerouac read it.", f"By {U}.\n# {U}\n{U} read it."),
+        ("By {Jack Kerouac:0.05}. See https://example.org/Jack_Kerouac.", f"By {U}. See {U}."),
+        ("In {Paris:0.05}. It is a Parisian book.", f"In {U}. It is a {U} book."),
+        ("It had {12 pages:0.05}. Not 112 or 12.5, just 12.", f"It had {U}. Not 112 or 12.5, just {U}."),
+        ("In {May:0.05}. You may like it.", f"In {U}. You may like it."),
+        ("By {Ann Brown:0.05}. Brown liked brown ink.", f"By {U}. {U} liked brown ink."),
+        ("At {Yale University:0.05}. Run `Yale` or `ping Yale`.", f"At {U}. Run {U} or `ping Yale`."),
+    ],
+)
+def test_a_withheld_phrase_stays_withheld(script, expected):
+    assert shown(script) == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("By **{Jack Kerouac:0.01}** and _{Ann:0.01}_.", f"By **{U}** and _{U}_."),
+        ("- {Kerouac:0.001}: a writer\n- Williams", f"- {U} : a writer\n- Williams"),
+        ("By {Kerouac:0.01}(1987) and {Ann:0.01}[1].", f"By {U} (1987) and {U} [1]."),
+        ("| A | B |\n|---|---|\n| {Bern:0.001} | {12 km:0.01} |", f"| A | B |\n|---|---|\n| {U} | {U} |"),
+        ("1. By {Jack:0.01}\n2. By {Kerouac:0.01}", f"1. By {U}\n2. By {U}"),
+        ("See [the {page:0.01}](https://example.org/a_(b)) now.", f"See {U} now."),
+        ("It is $E = {mc:0.01}^2$, or \\(x + {1:0.01}\\).", f"It is {U}, or {U}."),
+        (
+            "{Yes:0.01}, it is **very old** [1] and *big*.",
+            f"{U} **{U}** [1] and *{U}*.",
+        ),
+    ],
+)
+def test_markdown_survives(script, expected):
+    masked = shown(script)
+    assert masked == expected
+    render = MarkdownIt("commonmark").enable("table").render
+    html, original = render(masked), render(text_of(script))
+    assert html.count(U) == masked.count(U)
+    assert all(html.count(tag) == original.count(tag) for tag in ("<li>", "<td>", "<strong>", "<em>"))
+
+
+def test_doubtful_code_is_reported_and_left():
+    script = "Run:\n```py\nx = {frobnicate:0.001}(1)\ny = 2\n```\n"
+    release = guarded(script, OPEN)
+    assert release.delta.text == text_of(script)
+    assert [release.delta.text[span.start : span.end] for span in release.report.spans] == [
+        "x = frobnicate(1)"
+    ]
+
+
+def test_the_report_points_at_markers_in_code_points():
+    release = guarded("🦜 By {Jack Kerouac:0.05}, in {1957:0.1}.")
+    report = release.report
+    assert [release.delta.text[span.start : span.end] for span in report.spans] == [U, U]
+    assert (report.status, report.reason, report.calibration, report.check_tokens) == (
+        "checked",
+        None,
+        "none",
+        0,
+    )
+    assert report.confidence == pytest.approx(0.05, abs=0.005)
+    assert report.uncertainty == pytest.approx(1 - report.confidence)
+    assert all(span.doubtful and span.threshold > report.threshold for span in report.spans)
+
+
+def test_a_marker_that_the_model_wrote_is_only_text():
+    release = guarded("It is [{Uncertain:0.01}] who wrote it in 1965.")
+    assert release.delta.text == f"It is {U} who wrote it in 1965."
+    assert release.report.spans == []
+
+
+def test_the_operator_can_change_the_marker():
+    assert shown(STONER, settings={"marker": "(?)"}) == "The novel Stoner was written by (?)."
+
+
+def test_a_threshold_of_zero_withholds_nothing():
+    assert shown("By {Kerouac:0.0000001}.", threshold=0) == "By Kerouac."
+
+
+def test_the_threshold_rises_in_an_uncertain_reply():
+    last = "It won in {1987:0.3}."
+    assert shown("By Ann. In Bern. At Yale. " + last, threshold=0.3).endswith("1987.")
+    doubtful = "By {Ann:0.05}. In {Bern:0.05}. At {Yale:0.05}. " + last
+    assert shown(doubtful, threshold=0.3).endswith(f"{U}.")
+    assert shown(doubtful, threshold=0.29, adaptive=False).endswith("1987.")

@@ -1,0 +1,126 @@
+from pathlib import Path
+
+import pytest
+
+from demur.config.loading import load_settings
+from demur.config.routes import find_route
+from demur.core.errors import ConfigError, RequestError, UnknownModelError
+from demur.core.prompts import Prompts
+from demur.policy.policy import DEFAULT_THRESHOLDS, Policy, PolicyChanges
+
+NAMED = """
+threshold = 0.4
+[models.careful]
+model = "tuned"
+action = "cut"
+sampling = { temperature = 0, max_tokens = 50 }
+"""
+
+
+def loaded(toml, **flags):
+    Path("demur.toml").write_text(toml, encoding="utf-8")
+    return load_settings(flags)
+
+
+def test_flags_come_before_variables_and_variables_before_the_file(monkeypatch):
+    monkeypatch.setenv("DEMUR_PORT", "2")
+    monkeypatch.setenv("DEMUR_HOST", "variable")
+    settings = loaded('port = 1\nhost = "file"\nlock = true', host="flag", port=None)
+    assert (settings.host, settings.port, settings.lock) == ("flag", 2, True)
+
+
+def test_a_table_in_a_variable_is_json(monkeypatch):
+    monkeypatch.setenv("DEMUR_MODELS", '{"Careful": {"action": "cut"}}')
+    assert load_settings({}).models["Careful"].action == "cut"
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ("treshold = 0.3", "treshold in demur.toml: unknown key"),
+        ("[models.a]\nacton = 'cut'", "models.a.acton in demur.toml: unknown key"),
+        ("[models.a.sampling]\ntemp = 1", "models.a.sampling.temp in demur.toml: unknown key"),
+        ("threshold = 30", "threshold in demur.toml: .* less than or equal to 1"),
+        ("threshold = true", "threshold in demur.toml"),
+        ("threshold = 0,3", "demur.toml is not TOML.*line 1"),
+        ("action = 'hide'", "action in demur.toml: .*'mask'"),
+        ("marker = ''", "marker in demur.toml"),
+        ("upstream = 'localhost:8000'", "upstream in demur.toml"),
+        ("upstream = 'http://localhost/v1'\n[adapters]\na = 'b'", "--lora-modules"),
+        ("hide_engine_models = true", "nothing to serve"),
+    ],
+)
+def test_a_bad_setting_is_named(toml, message):
+    with pytest.raises(ConfigError, match=message):
+        loaded(toml)
+
+
+def test_an_unknown_variable_is_named(monkeypatch):
+    monkeypatch.setenv("DEMUR_LOKC", "true")
+    with pytest.raises(ConfigError, match="DEMUR_LOKC"):
+        load_settings({})
+
+
+def test_a_missing_file_is_an_error_only_when_it_was_named():
+    assert load_settings({}).port == 8000
+    with pytest.raises(ConfigError, match=r"other\.toml"):
+        load_settings({}, Path("other.toml"))
+
+
+def test_a_file_from_notepad_reads_the_same():
+    assert loaded("\ufeff" + NAMED.replace("\n", "\r\n")) == loaded(NAMED)
+
+
+def test_paths_are_relative_to_the_file(tmp_path):
+    (tmp_path / "etc" / "mine").mkdir(parents=True)
+    file = tmp_path / "etc" / "demur.toml"
+    file.write_text("prompts = 'mine'\n[adapters]\na = 'lora'")
+    settings = load_settings({}, file)
+    assert (settings.prompts, settings.adapters) == (file.parent / "mine", {"a": file.parent / "lora"})
+
+
+def test_a_key_is_never_shown():
+    with pytest.raises(ConfigError) as error:
+        loaded('upstream_key = "sécret"')
+    assert "cret" not in str(error.value)
+    assert "secret" not in repr(loaded('upstream_key = "secret"'))
+
+
+@pytest.mark.parametrize(("name", "text"), [("taa_confidense.jinja", "x"), ("probe.jinja", "{% if %}")])
+def test_a_bad_prompt_is_named(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ConfigError, match=name):
+        Prompts(tmp_path)
+
+
+def test_a_named_model_builds_on_the_defaults_and_a_request_on_both():
+    settings = loaded(NAMED)
+    route = find_route(settings, "careful", PolicyChanges(adaptive=False))
+    assert (route.engine_model, route.policy) == ("tuned", Policy("cut", "logprob", 0.4, adaptive=False))
+    assert route.with_defaults({"temperature": None}) == {"temperature": 0, "max_tokens": 50}
+    own = {"temperature": 1, "max_completion_tokens": 9}
+    assert route.with_defaults(own) == own
+
+
+def test_a_threshold_does_not_carry_over_to_another_method():
+    assert (
+        find_route(loaded(NAMED), "base", PolicyChanges(method="taa")).policy.threshold
+        == DEFAULT_THRESHOLDS["taa"]
+    )
+
+
+@pytest.mark.parametrize(
+    "change", [{"action": "off"}, {"threshold": 0}, {"method": "taa"}, {"adaptive": False}]
+)
+@pytest.mark.parametrize("model", ["careful", "base"])
+def test_the_lock_refuses_any_change(model, change):
+    settings = loaded("lock = true" + NAMED)
+    assert find_route(settings, model, PolicyChanges(threshold=0.4)).policy.threshold == 0.4
+    with pytest.raises(RequestError, match="locked"):
+        find_route(settings, model, PolicyChanges(**change))
+
+
+@pytest.mark.parametrize("model", ["tuned", None])
+def test_hidden_models_cannot_be_asked(model):
+    with pytest.raises(UnknownModelError, match=r"Use one of: careful\.$"):
+        find_route(loaded("hide_engine_models = true" + NAMED), model)
