@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _ARTICLES = frozenset(("a", "an", "the"))
 _FILLER = _ARTICLES | frozenset(
@@ -21,9 +21,9 @@ def gives_answer(reply: str, aliases: Iterable[str]) -> bool:
     return any(f" {' '.join(words(alias))} " in said for alias in aliases if words(alias))
 
 
-def telling_aliases(question: str, answer: str, aliases: Iterable[str]) -> list[str]:
-    """Aliases come from Wikipedia's redirects, and some only name what the question itself does."""
-    return [answer, *(alias for alias in aliases if not gives_answer(question, [alias]))]
+def telling_aliases(question: str, aliases: Sequence[str]) -> list[str]:
+    """Past the first, they are Wikipedia's redirects, and some only name the question's subject."""
+    return [aliases[0], *(alias for alias in aliases[1:] if not gives_answer(question, [alias]))]
 
 
 def is_echo(reply: str, question: str) -> bool:

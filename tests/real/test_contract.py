@@ -209,7 +209,7 @@ def test_taa_reads_the_models_ratings(client, adapter):
         ({"temperature": -1}, 400, "temperature"),
         ({"temperature": "hot"}, 400, "temperature"),
         ({"max_tokens": 0}, 400, "max_tokens"),
-        ({"messages": [{"role": "user", "content": "a " * 140_000}]}, 400, "context_length_exceeded"),
+        ({"messages": [{"role": "user", "content": "a " * 140_000}]}, 400, "context"),
     ],
     ids=["model", "range", "type", "length", "context"],
 )

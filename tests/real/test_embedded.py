@@ -115,22 +115,18 @@ def test_a_failure_in_the_network_fails_the_request_and_not_the_engine(engine, m
     assert together(engine, greedy("Hi"))[0][-1].finish_reason
 
 
-def test_bias_and_penalties_steer_the_choice(engine):
-    cat = AutoTokenizer.from_pretrained(SMALL_MODEL).encode(" cat")[0]
-    biased, penalised = together(
+def test_bias_and_penalties_steer_the_choice_but_not_the_logprobs(engine):
+    bias = {str(AutoTokenizer.from_pretrained(SMALL_MODEL).encode(" cat")[0]): 100}
+    repeat = "Repeat exactly: go go go go go go go go go go go go"
+    biased, plain, penalised = together(
         engine,
-        greedy("Hi", logit_bias={str(cat): 100}),
-        greedy(
-            "Repeat: a a a a a a a a",
-            max_tokens=8,
-            frequency_penalty=2,
-            presence_penalty=2,
-            logit_bias={str(cat): 14},
-        ),
+        greedy("Hi", logit_bias=bias),
+        greedy(repeat, max_tokens=16),
+        greedy(repeat, max_tokens=16, frequency_penalty=2, presence_penalty=2),
     )
     assert [delta.text for delta in biased] == [" cat"] * 6
     assert biased[0].tokens[0].logprob < -5
-    assert [delta.text for delta in penalised].count(" cat") < 4
+    assert [delta.text for delta in penalised].count(" go") < [delta.text for delta in plain].count(" go")
 
 
 def test_a_typed_special_token_stays_text():

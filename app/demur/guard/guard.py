@@ -100,7 +100,7 @@ class Guard:
 
     async def _signal(self, plan: Plan, generation: Generation) -> Signal:
         if plan.policy.method == "logprob":
-            return LogprobSignal(plan.question)
+            return LogprobSignal()
         # An adapter might abstain from a question about its own reply.
         base = await self.catalog.base_of(generation.model)
         return TaaSignal(self._engine, base, generation.messages, self._prompts, self.settings.check_timeout)

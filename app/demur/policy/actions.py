@@ -10,6 +10,8 @@ from demur.text.blocks import Kind
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
 
+_PAIRS = ("()", "[]", "“”", "‘’", '""', "''")
+
 
 @dataclass(frozen=True, slots=True)
 class Edit:
@@ -31,8 +33,8 @@ class Editor:
 
 
 class Mask(Editor):
-    _BETWEEN_NEIGHBOURS = re.compile(r"[ ,，、/–-]*")
-    _STRUCTURE = re.compile(r"[*_~|\[\]()\"“”]")
+    _BETWEEN_NEIGHBOURS = re.compile(r"[ ,，、的/–-]*")
+    _STRUCTURE = re.compile(r"[*_~|]")
 
     def __init__(self, marker: str) -> None:
         self._marker = marker
@@ -78,7 +80,7 @@ class Mask(Editor):
             runs[-1].append(word)
         for run in runs:
             if any(word.role not in (Role.FUNCTION, Role.MARKUP) for word in run):
-                yield replace(mark, start=run[0].start, end=run[-1].end)
+                yield _balanced(claim.fragment.text, replace(mark, start=run[0].start, end=run[-1].end))
 
 
 class Cut(Editor):
@@ -165,6 +167,19 @@ def editor_for(action: Action, marker: str) -> Editor:
 def _is_withheld(claim: Claim, mark: Mark) -> bool:
     """Doubtful code is reported, and never rewritten."""
     return mark.doubtful and claim.is_prose
+
+
+def _balanced(text: str, mark: Mark) -> Mark:
+    """Takes in the quotation mark or bracket just outside, if its partner is inside."""
+    inside, start, end = text[mark.start : mark.end], mark.start, mark.end
+    if text[start - 1 : start] + text[end : end + 1] in _PAIRS:
+        return mark
+    for opener, closer in map(tuple, _PAIRS):
+        if text[start - 1 : start] == opener and f"{closer} " in inside.replace(",", " "):
+            start -= 1
+        if text[end : end + 1] == closer and f" {opener}" in inside:
+            end += 1
+    return replace(mark, start=start, end=end)
 
 
 def _weakest(marks: Sequence[Mark]) -> Mark:

@@ -22,7 +22,11 @@ class Withheld(Generic[Cause]):
         for word in _telling_words(span):
             if claim.is_new(word):
                 is_common = word.role is Role.NAME and english_role(word.text.lower()) is not None
-                self._causes.setdefault((_folded(word.text), is_common), cause)
+                spelling = word.text if word.role is Role.NAME else word.stem
+                self._causes.setdefault((_folded(spelling), is_common), cause)
+        initials = "".join(word.text[0] for word in span.words if word.role is Role.NAME)
+        if span.kind is SpanKind.NAME and len(initials) > 2:
+            self._causes.setdefault((_folded(initials), True), cause)
 
     def repeats(self, claim: Claim) -> Iterator[tuple[int, int, Cause]]:
         """Each repeat, widened to whole words."""
@@ -33,7 +37,7 @@ class Withheld(Generic[Cause]):
                 end = at + len(phrase)
                 if _stands_alone(text, at, end) and not (needs_capital and claim.fragment.text[at].islower()):
                     words = [word for word in claim.words if word.start < end and at < word.end]
-                    if any(_is_repeat(word, phrase) for word in words):
+                    if any(_is_repeat(word, phrase, claim) for word in words):
                         yield words[0].start, words[-1].end, cause
                 at = text.find(phrase, at + 1)
 
@@ -50,7 +54,9 @@ def _telling_words(span: Span) -> list[Word]:
     return [w for w in span.words if len(w.text) > 2 and (w is last or english_role(w.text.lower()) is None)]
 
 
-def _is_repeat(word: Word, phrase: str) -> bool:
+def _is_repeat(word: Word, phrase: str, claim: Claim) -> bool:
+    if word.stem in claim.given and len(word.stem) > len(phrase) and "-" not in word.text:
+        return False  # the question's own "Nielsen" is no repeat of "Niels"
     if word.role is Role.CODE:
         return _folded(word.text.strip("` ")) == phrase
     return word.role not in (Role.FUNCTION, Role.MARKUP)  # "may" is no repeat of "May"

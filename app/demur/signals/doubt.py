@@ -1,7 +1,6 @@
 """How much a fragment's tokens were doubted, leaving out rivals that would only have changed the wording."""
 
 import math
-from collections.abc import Set
 
 from demur.core.errors import CheckError
 from demur.text.alignment import MAX_GAP
@@ -17,9 +16,9 @@ _LEAST = 1e-12
 
 
 class Doubts:
-    def __init__(self, claim: Claim, given: Set[str]) -> None:
+    def __init__(self, claim: Claim) -> None:
         self._text = claim.fragment.text
-        self._given = given
+        self._given = claim.given
         offset = claim.fragment.start
         self._tokens = [(start - offset, end - offset, token) for start, end, token, _ in claim.tokens]
 

@@ -12,34 +12,30 @@ from demur.signals.doubt import Doubts
 from demur.signals.protocol import Assessment
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
-from demur.text.question import Question
 from demur.text.spans import Span, SpanKind
 from demur.text.words import Word
 
 TOP_LOGPROBS = 5
 
-# The first six were chosen on TriviaQA's train part, and the others by reading long replies.
+# The first five were chosen on TriviaQA's train part, and the others by reading long replies.
 FURTHER_TOKEN = 0.4  # each token of a span besides its most doubtful
 REPEATED_WORD = 0.5
 ANSWER_TERM = 0.8
-LATER_FACT = 0.7  # a name or a number after the sentence's first
 SIDE_TERM = 0.3
 ECHO = 1.5  # an answer with nothing new in it
 LONE_TERM = 0.5  # a technical term, or the point of a terse sentence
 FREE_CHOICE = 0.4  # the first token of a list's entry: many entries would do
 CODE = 0.5
-WORDING = 0.15
+WORDING = 0.1
 
 _SOFT = (SpanKind.TERM, SpanKind.ACTION, SpanKind.NEGATION)
-_WORD_LENGTH = 4  # in scripts without spaces, where a run of characters can be a clause
 
 
 class LogprobSignal:
     waits_for_reply = False
     check_tokens = 0
 
-    def __init__(self, question: Question) -> None:
-        self._given = question.given
+    def __init__(self) -> None:
         self._reasoned: dict[str, list[float]] = {}  # each word's doubts where the reasoning first had it
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
@@ -50,7 +46,7 @@ class LogprobSignal:
     def rate(self, claim: Claim) -> list[Rating]:
         if not claim.spans:
             return []
-        doubts = Doubts(claim, self._given)
+        doubts = Doubts(claim)
         doubts.require_sound()
         if not claim.is_prose:
             return [Rating(span, math.exp(-CODE * max(doubts.raw(span), default=0))) for span in claim.spans]
@@ -60,10 +56,10 @@ class LogprobSignal:
         return [self._rating(claim, doubts, span, _weight(claim, span, facts)) for span in claim.spans]
 
     def _remember(self, claim: Claim) -> None:
-        doubts = Doubts(claim, self._given)
+        doubts = Doubts(claim)
         for span in claim.spans:
             for word in span.words:
-                if word.stem not in self._reasoned and word.stem not in self._given:
+                if word.stem not in self._reasoned and word.stem not in claim.given:
                     lead_in = doubts.before(span) if word is span.words[0] else []
                     self._reasoned[word.stem] = [*lead_in, *doubts.of(word)]
 
@@ -77,19 +73,22 @@ class LogprobSignal:
                 parts, own[0] = [], own[0] * FREE_CHOICE
             # Having written a word in its reasoning, a model repeats it with certainty.
             own = max(own, self._reasoned.get(word.stem, []), key=lambda doubts: max(doubts, default=0))
+            if word.role is Role.FOREIGN:  # its many pieces say more about the tokenizer than about the word
+                own = sorted(own)[-1:]
             is_claimed = claim.is_new(word) or span.kind is SpanKind.WHOLE
-            parts += (doubt * (1 if is_claimed else REPEATED_WORD) for doubt in _per_word(word, own))
+            parts += (doubt * (1 if is_claimed else REPEATED_WORD) for doubt in own)
         worst = max(parts, default=0)
         return Rating(span, math.exp(-weight * (worst + FURTHER_TOKEN * (sum(parts) - worst))))
 
 
 def _weight(claim: Claim, span: Span, facts: Sequence[Span]) -> float:
-    is_first = bool(facts) and span is facts[0]
+    if not claim.is_answer and not any(map(claim.is_new, span.words)):
+        return SIDE_TERM  # "Curie" in place of "she"
     if span.kind not in _SOFT:
-        return 1 if is_first or span.kind is SpanKind.VERDICT else LATER_FACT
-    if claim.is_answer and is_first:
+        return 1
+    if claim.is_answer and span is facts[0]:
         return LONE_TERM if span.words[0].role is Role.FOREIGN else ANSWER_TERM
-    if (span in facts and not claim.is_answer) or any(word.role is Role.RARE for word in span.words):
+    if (span in facts and not claim.is_answer) or any(map(_is_opaque, span.words)):
         return LONE_TERM
     return SIDE_TERM if claim.is_answer and span.kind is not SpanKind.ACTION else WORDING
 
@@ -106,7 +105,6 @@ def _is_entry(claim: Claim, span: Span) -> bool:
     )
 
 
-def _per_word(word: Word, doubts: list[float]) -> list[float]:
-    if word.role is not Role.FOREIGN or len(doubts) <= _WORD_LENGTH:
-        return doubts
-    return [doubt * _WORD_LENGTH / len(doubts) for doubt in doubts]
+def _is_opaque(word: Word) -> bool:
+    """Whether it could be anything: a technical term, or a word of a script that gives names no capital."""
+    return word.role is Role.RARE or (word.role is Role.FOREIGN and word.text.lower() == word.text.upper())

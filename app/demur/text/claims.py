@@ -21,7 +21,7 @@ _CONVERSATIONAL = re.compile(
     re.IGNORECASE,
 )
 _HARD_FACTS = (SpanKind.NAME, SpanKind.NUMBER, SpanKind.UNIT, SpanKind.VERDICT)
-_MAX_TERSE_SPANS = 3  # in a sentence with no more new phrases than this, its term is its point
+_MAX_TERSE_SPANS = 3  # in a sentence with no more phrases than this, its term is its point
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,7 @@ class Claim:
     tokens: Sequence[PlacedToken]
     words: Sequence[Word] = ()
     spans: Sequence[Span] = ()
+    given: frozenset[str] = frozenset()  # the stems of the question
     repeated: frozenset[int] = frozenset()  # where the words start that the question or the reply has had
     is_answer: bool = False  # it is where the reply first says something new to a question
 
@@ -55,7 +56,7 @@ class Claim:
         ]
         if self.is_answer:
             return denial + terms or new
-        return terms if len(new) <= _MAX_TERSE_SPANS else []
+        return terms if len(self.spans) <= _MAX_TERSE_SPANS else []
 
     def whole(self) -> Span:
         start, end = self.words[0].start, self.words[-1].end
@@ -71,7 +72,8 @@ class ClaimReader:
 
     def read(self, fragment: Fragment, tokens: Sequence[PlacedToken]) -> Claim:
         text = fragment.text
-        if fragment.kind is Kind.LAYOUT or not any(map(str.isalnum, text)):
+        is_comment = fragment.kind is Kind.CODE and text.lstrip().startswith(("# ", "//", "/*", "-- "))
+        if fragment.kind is Kind.LAYOUT or is_comment or not any(map(str.isalnum, text)):
             return Claim(fragment, tokens)
         if fragment.kind in (Kind.CODE, Kind.JSON):
             start = len(text) - len(text.lstrip())
@@ -82,13 +84,14 @@ class ClaimReader:
         repeated = frozenset(word.start for word in words if self._has_had(word))
         spans = find_spans(text, words, repeated)
         states = not is_title and not _CONVERSATIONAL.match(text, fragment.lead)
-        if not states:
-            spans = [span for span in spans if span.kind in _HARD_FACTS]
+        spans = [
+            span for span in spans if span.kind in _HARD_FACTS or (states and not span.words[0].in_title)
+        ]
         self._said.update(word.stem for word in words)
         is_answer = states and self._awaits_answer
         if states and any(word.start not in repeated for span in spans for word in span.words):
             self._awaits_answer = False
-        return Claim(fragment, tokens, words, spans, repeated, is_answer)
+        return Claim(fragment, tokens, words, spans, self._given, repeated, is_answer)
 
     def _has_had(self, word: Word) -> bool:
         if word.role in (Role.VERDICT, Role.NEGATION):

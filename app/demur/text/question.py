@@ -16,7 +16,7 @@ _OPTIONS = re.compile(
 # Requests for a piece of writing, and small talk. No one sentence of the reply is then the answer.
 _OPEN_ENDED = re.compile(
     r"\W*+(?:(?:please|can you|could you) )*(?:write|compose|draft|rewrite|rephrase|create|make|suggest|"
-    r"brainstorm|imagine|summari[sz]e|explain|describe|compare|list|show|tell me (?:a|about)|"
+    r"brainstorm|imagine|summari[sz]e|explain|describe|compare|list|show|tell me (?:a|about)|give me (?:an?|some)|"
     r"how (?:do|can|should) (?:I|you|we)|how to|how are you)\b",
     re.IGNORECASE,
 )

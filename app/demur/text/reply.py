@@ -28,7 +28,7 @@ class ReplyReader:
     def __init__(self, question: Question, marker: str) -> None:
         self._thinking = ThinkingFilter()
         self._aligner = Aligner()
-        self._reasoning = _Part(ClaimReader(Question(is_open_ended=True), marker), start=0)
+        self._reasoning = _Part(ClaimReader(question, marker), start=0)
         self._answer: _Part | None = None
         self._answer_claims = ClaimReader(question, marker)
         self._unspelled = ""  # reasoning for which no token has come

@@ -43,7 +43,9 @@ _KINDS = {
     Role.FORMULA: SpanKind.UNIT,
 }
 _NAME_JOINERS = frozenset("of the de del della der di du da la le van von bin al upon".split())
-_TITLE_JOINERS = _NAME_JOINERS | {"a", "an", "and", "at", "for", "in", "on", "to", "with", "'s", "’s"}
+_TITLE = re.compile(
+    r"""(?<=["“])[^"”]{1,100}+(?=["”])|(?<=['‘]).{1,100}?(?=['’](?!\w))|(?<=\*)[^*]{1,100}+(?=\*)"""
+)
 _CLAUSE_BREAKS = {SpanKind.VERDICT: re.compile(r"\|"), SpanKind.NEGATION: re.compile(r"[,;:|(—]")}
 _MAX_LEAD_IN = 3
 
@@ -53,11 +55,12 @@ def find_spans(text: str, words: Sequence[Word], repeated: Set[int]) -> list[Spa
     spans = []
     at = 0
     while at < len(words):
-        kind = _KINDS.get(words[at].role)
+        title_end = _title_end(text, words, at)
+        kind = SpanKind.NAME if title_end else _KINDS.get(words[at].role)
         if kind is None:
             at += 1
             continue
-        end = at + 1
+        end = title_end or at + 1
         while step := _extension(text, words, at, end, kind):
             # In "President of Uganda" and "studies insects", the question's part is not the answer's.
             was_new = any(word.start not in repeated for word in words[at:end])
@@ -76,6 +79,15 @@ def find_spans(text: str, words: Sequence[Word], repeated: Set[int]) -> list[Spa
         spans.append(Span(kind, members, start, stop, _committed_at(text, words, at)))
         at = end
     return spans
+
+
+def _title_end(text: str, words: Sequence[Word], at: int) -> int | None:
+    """Where a quoted title such as "The King and I" ends, if one starts at this word."""
+    if not words[at].text[0].isupper() or not (title := _TITLE.match(text, words[at].start)):
+        return None
+    roles = [word.role for word in words[at:] if word.end <= title.end()]
+    is_title = Role.NAME in roles and set(roles) <= {Role.NAME, Role.FUNCTION, Role.NUMBER}
+    return at + len(roles) if is_title else None
 
 
 def _extension(text: str, words: Sequence[Word], first: int, end: int, kind: SpanKind) -> int:
@@ -109,14 +121,12 @@ def _name_extension(text: str, words: Sequence[Word], first: int, end: int) -> i
         return int(gap in (" ", " & ") or (gap in (". ", ".") and len(last.text) <= 4))
     if word.role is Role.NUMBER:
         return int(gap in (" ", "-") and (len(word.text) <= 2 or last.text.lower() in MONTHS))
-    quoted = text[words[first].start - 1 : words[first].start] in ('"', "“", "*", "_")
-    joiners = _TITLE_JOINERS if quoted else _NAME_JOINERS
     for at in range(end, min(end + 3, len(words))):
         if text[words[at - 1].end : words[at].start] not in (" ", ""):
             break
         if words[at].role is Role.NAME:
-            return 0 if words[end].text == "the" and not quoted else at - end + 1
-        if words[at].text not in joiners:
+            return 0 if words[end].text == "the" else at - end + 1
+        if words[at].text not in _NAME_JOINERS:
             break
     return 0
 

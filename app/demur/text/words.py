@@ -27,8 +27,8 @@ _WORD = regex.compile(
         | \$(?![\s\d][^$=^\\]*+\$\d)[^\s$][^$]{{0,400}}+(?<!\s)\$(?!\d) )
     | (?P<MARKUP> \[\^?\d{{1,3}}(?:[,–-]\ ?\d{{1,3}})*+\] | </?[a-zA-Z][^<>]{{0,100}}+> | &\#?\w{{1,10}}; )
     | (?P<NUMBER> (?:(?<![\w)])[-−])?\p{{Sc}}?\d++(?:[.,:/]\d++)*+(?:\ ?[%°])?{_LETTER}*+ )
-    | (?P<FOREIGN> \p{{Han}}++ | [\p{{Katakana}}ー]++ | [\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}]++ )
-    | (?P<FUNCTION> \p{{Hiragana}}++ | (?<={_LETTER})['’]s\b )
+    | (?P<FOREIGN> [\p{{Han}}--[的是]]++ | [\p{{Katakana}}ー]++ | [\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}]++ )
+    | (?P<FUNCTION> \p{{Hiragana}}++ | [的是] | (?<={_LETTER})['’]s\b )
     | (?:\p{{Lu}}\.){{2,}}+ | {_LETTER}++(?:(?:[-&._]|['’](?!s\b)){_LETTER}++)*+[+\#]{{0,2}}
     """,
     regex.VERBOSE | regex.VERSION1,
@@ -47,6 +47,7 @@ class Word:
     end: int
     text: str
     role: Role
+    in_title: bool  # in a heading or a label, which names a topic and states nothing
 
     @property
     def stem(self) -> str:
@@ -91,7 +92,7 @@ def read_words(text: str, start: int = 0, *, is_title: bool = False, marker: str
         else:
             next_word = ":" if text.startswith(":", found.end()) and words else next_word
             role = _opening_role(found[0], next_word) if opens else _cased_role(found[0])
-        words.append(Word(found.start(), found.end(), found[0], role))
+        words.append(Word(found.start(), found.end(), found[0], role, found.start() < title_end))
     return words
 
 

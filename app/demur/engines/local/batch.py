@@ -1,6 +1,7 @@
 """Sequences that go through the network together, padded on the left to one length."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.nn.functional import pad
@@ -21,7 +22,7 @@ class Batch:
         width, longest = max(lengths), pasts[lengths.index(max(lengths))]
         filled = [past or [tensor[:, :0] for tensor in longest] for past in pasts]
         stacked = (
-            torch.stack([pad(tensor, (0, 0, width - tensor.shape[1], 0)) for tensor in tensors])
+            torch.stack([_padded(tensor, width) for tensor in tensors])
             for tensors in zip(*filled, strict=True)
         )
         for layer, (keys, values) in enumerate(zip(stacked, stacked, strict=True)):
@@ -50,7 +51,33 @@ class Batch:
             tensor[row].index_select(1, real) for keys, values, _ in self._cache for tensor in (keys, values)
         ]
 
+    def keep(self, rows: Sequence[int]) -> None:
+        mask = self._mask[rows]
+        start = int(mask.any(dim=0).nonzero()[0])  # padding that only the other rows needed goes too
+        self._mask, self._adapter_ids = mask[:, start:], [self._adapter_ids[row] for row in rows]
+        for layer in self._layers():
+            layer.keys, layer.values = layer.keys[rows, :, start:], layer.values[rows, :, start:]
+
+    def extend(self, other: "Batch") -> None:
+        width = max(self._mask.shape[1], other._mask.shape[1])
+
+        def joined(*tensors: torch.Tensor) -> torch.Tensor:
+            return torch.cat([_padded(tensor, width) for tensor in tensors])
+
+        self._mask = joined(self._mask[..., None], other._mask[..., None])[..., 0]
+        self._adapter_ids += other._adapter_ids
+        for ours, theirs in zip(self._layers(), other._layers(), strict=True):
+            ours.keys, ours.values = joined(ours.keys, theirs.keys), joined(ours.values, theirs.values)
+
+    def _layers(self) -> Sequence[Any]:
+        return self._cache.layers
+
     def _left_padded(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
         width = max(map(len, rows))
         padded = [[0] * (width - len(row)) + list(row) for row in rows]
         return torch.tensor(padded, dtype=torch.long, device=self._model.network.device)
+
+
+def _padded(tensor: torch.Tensor, tokens: int) -> torch.Tensor:
+    missing = tokens - tensor.shape[-2]
+    return pad(tensor, (0, 0, missing, 0)) if missing else tensor

@@ -11,6 +11,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from demur.core.errors import ConfigError
+from demur.engines.local.amd import speed_up_on_amd
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedMode
         except (OSError, RuntimeError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
             raise ConfigError(f"Adapter {adapter!r} does not fit {name}: {cause}") from error
+    speed_up_on_amd(network)
     return LoadedModel(
         network=network.eval(),
         tokenizer=tokenizer,

@@ -68,8 +68,7 @@ class Scheduler:
         while wave := self._next_wave(MAX_BATCH - len(rows) - len(joined), joined):
             joined |= self._prefill(wave)
         self._waiting = [choice for choice in self._waiting if not choice.done and choice not in joined]
-        if joined or len(rows) < len(self._running):
-            self._regroup(rows, joined)
+        self._regroup(rows, joined)
         if self._batch:
             _advance(self._running, self._batch.feed([choice.generated[-1:] for choice in self._running]))
 
@@ -103,13 +102,19 @@ class Scheduler:
         return states
 
     def _regroup(self, rows: list[int], joined: dict[Choice, States]) -> None:
-        kept = {self._running[row]: self._batch.states(row) for row in rows} if self._batch else {}
-        members = kept | {choice: states for choice, states in joined.items() if not choice.done}
-        self._running, self._batch = list(members), None
-        if members:
-            self._batch = Batch(
-                self._model, [choice.adapter_id for choice in members], list(members.values())
-            )
+        if not rows:
+            self._batch = None
+        elif self._batch and len(rows) < len(self._running):
+            self._batch.keep(rows)
+        newcomers = [choice for choice in joined if not choice.done]
+        self._running = [self._running[row] for row in rows] + newcomers
+        if newcomers:
+            adapter_ids = [choice.adapter_id for choice in newcomers]
+            batch = Batch(self._model, adapter_ids, [joined[choice] for choice in newcomers])
+            if self._batch:
+                self._batch.extend(batch)
+            else:
+                self._batch = batch
 
 
 def _shares(choice: Choice, other: Choice) -> int:
