@@ -1,4 +1,4 @@
-"""Prints masked replies to be read: python bench/read_replies.py long, or chats. «» show what was withheld."""
+"""Prints masked replies, and in «» what was withheld: python bench/read_replies.py long, or chats."""
 
 import asyncio
 from contextlib import aclosing

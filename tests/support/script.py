@@ -56,7 +56,7 @@ def deltas_of(script, index=0, finish_reason="stop"):
 
 
 def is_probe(messages):
-    return "rivers" in str(messages[-1]["content"])
+    return "rivers" in str(messages[-1].get("content"))
 
 
 class ScriptedEngine:

@@ -1,5 +1,6 @@
 import pytest
 
+from demur.core.messages import text_of
 from support.script import ScriptedEngine, guarded
 
 
@@ -21,14 +22,22 @@ def seen_by_model(content, role="assistant", **options):
             "- It is old.\n- It is long.",
         ),
         ("It is from 1965. Unsure from here", "It is from 1965."),
-        ("It is by [Uncertain].", "I am not sure about that."),
-        ([{"type": "text", "text": "[Uncertain]."}], [{"type": "text", "text": "I am not sure about that."}]),
         (" Nothing to hide.\n", " Nothing to hide.\n"),
         (None, None),
     ],
 )
 def test_the_model_sees_no_marker(content, expected):
     assert seen_by_model(content) == expected
+
+
+@pytest.mark.parametrize("question", ["Who?", [{"type": "text", "text": "Who?"}]])
+def test_a_turn_with_nothing_left_goes_and_the_users_turns_join(question):
+    engine = ScriptedEngine()
+    turns = [("user", question), ("assistant", "By [Uncertain]."), ("user", "What was that?")]
+    guarded(engine, [{"role": role, "content": content} for role, content in turns])
+    (seen,) = engine.requests[0].messages
+    assert text_of(seen).startswith("Who?\n")
+    assert text_of(seen).endswith("\nWhat was that?")
 
 
 def test_what_a_user_typed_is_left_alone():

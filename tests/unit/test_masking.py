@@ -39,6 +39,22 @@ U = "[Uncertain]"
         ("Кто написал?", "Это написал {Лев Толстой:0.05} в 1869 году.", f"Это написал {U} в 1869 году."),
         ("日本の首都は？", "首都は{大阪:0.02}です。", f"首都は{U}です。"),
         ("法国的首都是哪里？", "法国的首都是{里昂:0.05}。", f"法国的首都是{U}。"),
+        ("What did Curie find?", "Marie Curie found {oxygen:0.02}.", f"Marie Curie found {U}."),
+        ("What is Fe?", "The symbol Fe stands for {lead:0.02}.", f"The symbol Fe stands for {U}."),
+        ("Which?", "I'd say {iron:0.02}.", f"I'd say {U}."),
+        ("Which?", "The answer is:\n\n**{iron:0.02}**", f"The answer is:\n\n**{U}**"),
+        ("Which?", "{A:0.02}", U),
+        ("Which?", "{A:0.02}) Paris", U),
+        ("Who?", "{Jack Kerouac:0.02}", U),
+        ("Who?", "### {John Williams:0.02}", f"### {U}"),
+        ("Who?", "It is {Theresa May:0.02}. May left.", f"It is {U}. {U} left."),
+        ("How many?", "Mars has {one:0.02} moon.", f"Mars has {U}."),
+        ("¿Cuántas?", "La araña tiene {ocho:0.02} patas.", f"La araña tiene {U} patas."),
+        ("Is Lyon the capital?", "The answer is {yes:0.02}, it is.", f"{U}."),
+        ("Is Lyon the capital?", "{True:0.02}.\n\nLyon is the capital.", f"{U}.\n\n{U}."),
+        ("Ist es Lyon?", "Lyon ist {nicht:0.02} die Hauptstadt, sondern es.", f"{U}, sondern es."),
+        (OPEN, "He died of {cancer:0.01} in Florida.", f"He died of {U} in Florida."),
+        (OPEN, "Sadly, it is {not:0.01~ safe} safe for young children.", f"Sadly, {U}."),
         (OPEN, "It is old. It is made of {copper:0.01}.", f"It is old. It is made of {U}."),
         (OPEN, "Did you know that it opened in {1887:0.05}?", f"Did you know that it opened in {U}?"),
     ],
@@ -54,7 +70,7 @@ def test_the_doubtful_fact_goes_whole(question, script, expected):
         ("Where is it?", "It is {in:0.1~ at} Paris{,:0.05} {and:0.01} it {is:0.01}."),
         ("Hello!", "{Hello:0.1}! How can I {assist:0.01} you {today:0.01}?"),
         ("Who won?", "I'm {sorry:0.01}, but I {don't:0.01} have that {information:0.01}."),
-        (OPEN, "She was a {brilliant:0.02} scientist who {spent:0.02} her {life:0.02} working hard."),
+        (OPEN, "She was a {brilliant:0.02} scientist who {spent:0.02} her {life:0.02~ days} working hard."),
         (
             OPEN,
             "## Early {Career:0.01}\n\n1. **{Choose:0.01} a {Location:0.01}**: Find a dry, flat, safe spot.",
@@ -78,6 +94,12 @@ def test_doubt_about_wording_masks_nothing(question, script):
         ("It had {12 pages:0.05}. Not 112 or 12.5, just 12.", f"It had {U}. Not 112 or 12.5, just {U}."),
         ("By the {National Football League:0.05} (NFL).", f"By the {U} ({U})."),
         ("By {fletchings:0.05}, or a fletching.", f"By {U}, or a {U}."),
+        ("So $x = {42:0.02}$. It is 42.\n\\[\n\\boxed{42}\n\\]", f"So {U}. It is {U}.\n{U}"),
+        ("By [{Jack Kerouac:0.02}](https://example.org). Kerouac won.", f"By {U}. {U} won."),
+        ("At {Yale University:0.05}. Not the University of Paris.", f"At {U}. Not the University of Paris."),
+        ("By {Frank:0.05}. Frankly, Frankfurt knew.", f"By {U}. Frankly, Frankfurt knew."),
+        ("Take {2 tablets:0.05}. Wait 2 hours.", f"Take {U}. Wait 2 hours."),
+        ("|a|b|\n|-|-|\n|1|{Yes:0.05}|\n|2|Yes|", f"|a|b|\n|-|-|\n|1|{U}|\n|2|Yes|"),
         ("In {May:0.05}. You may like it.", f"In {U}. You may like it."),
         ("By {Ann Brown:0.05}. Brown liked brown ink.", f"By {U}. {U} liked brown ink."),
         ("At {Yale University:0.05}. Run `Yale` or `ping Yale`.", f"At {U}. Run {U} or `ping Yale`."),
@@ -94,6 +116,8 @@ def test_a_withheld_phrase_stays_withheld(script, expected):
         ("- {Kerouac:0.001}: a writer\n- Williams", f"- {U} : a writer\n- Williams"),
         ("By {Kerouac:0.01}(1987) and {Ann:0.01}[1].", f"By {U} (1987) and {U} [1]."),
         ("| A | B |\n|---|---|\n| {Bern:0.001} | {12 km:0.01} |", f"| A | B |\n|---|---|\n| {U} | {U} |"),
+        ("| A | B |\n|---|---|\n| Whale | {fish:0.02} |", f"| A | B |\n|---|---|\n| Whale | {U} |"),
+        ("$$x\n= 1\n$$\nBy {Kerouac:0.02}.", f"$$x\n= 1\n$$\nBy {U}."),
         ("1. By {Jack:0.01}\n2. By {Kerouac:0.01}", f"1. By {U}\n2. By {U}"),
         ("See [the {page:0.01}](https://example.org/a_(b)) now.", f"See {U} now."),
         ("It is $E = {mc:0.01}^2$, or \\(x + {1:0.01}\\).", f"It is {U}, or {U}."),
@@ -119,6 +143,18 @@ def test_doubtful_code_is_reported_and_left():
     assert [release.delta.text[span.start : span.end] for span in release.report.spans] == [
         "x = frobnicate(1)"
     ]
+
+
+def test_doubtful_inline_code_is_reported_and_left():
+    release = guarded("The port is `{5433:0.01}`, says {Ann:0.01}.")
+    assert release.delta.text == f"The port is `5433`, says {U}."
+    assert [release.delta.text[span.start : span.end] for span in release.report.spans] == ["`5433`", U]
+
+
+def test_a_continued_reply_is_read_with_its_start():
+    turns = [{"role": "user", "content": "Code?"}, {"role": "assistant", "content": "```py\n"}]
+    masked = shown("{Ann:0.01} = 1\n```\nBy {Zola:0.01}.", turns, params={"continue_final_message": True})
+    assert masked == f"Ann = 1\n```\nBy {U}."
 
 
 def test_the_report_points_at_markers_in_code_points():

@@ -51,6 +51,9 @@ BLOCKS = [
     "`",
     "$",
     "\n$$\n",
+    "\\[",
+    "\\]",
+    "它在德国。",
     '\n{"a": ',
     "}",
     "\\",
@@ -146,7 +149,7 @@ def test_a_withheld_phrase_is_nowhere_from_then_on(script, action):
 
 @given(scripts(INLINE, BLOCKS))
 def test_masking_keeps_every_line_and_the_report_finds_every_marker(script):
-    script = script.replace("[Uncertain]", "")
+    script = re.sub(r"\[Uncertain\]|\$|\\", "", script)  # a formula goes with its line ends
     release = guarded(script, settings={"show_reasoning": True})
     text = release.delta.text
     assert text.count("\n") == text_of(script).count("\n")

@@ -23,6 +23,19 @@ def test_a_span_takes_its_probability_from_the_reasoning_which_is_left_out(scrip
     assert release.report.confidence == pytest.approx(0.05, abs=0.005)
 
 
+@pytest.mark.parametrize(
+    ("thought", "answer", "expected"),
+    [
+        ("So x = {42:0.02}.", "It is $\\boxed{42}$.", "It is [Uncertain]."),
+        ("So $x = {42:0.02}$.", "It is 42.", "It is [Uncertain]."),
+        ("Hm, maybe {iron:0.02}? OK.", "It is iron.", "It is [Uncertain]."),
+        ("So the answer is {yes:0.02}.", "Yes, it is.", "[Uncertain]."),
+    ],
+)
+def test_the_doubt_follows_a_fact_into_another_form(thought, answer, expected):
+    assert shown(reasoned(thought, answer)) == expected
+
+
 def test_the_reasonings_logprobs_stay_hidden_when_nothing_is_masked():
     release = guarded(reasoned("Perhaps Zola.", ANSWER), top_logprobs=2)
     assert "".join(entry["token"] for entry in release.delta.logprob_entries) == ANSWER

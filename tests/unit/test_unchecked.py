@@ -22,7 +22,7 @@ TOOLS = [{"type": "function", "function": {"name": "f"}}]
         ('[\n  "{Kerouac:0.01}"\n]\n', {}, "json"),
         (JSON, {"response_format": {"type": "json_object"}}, "json"),
         (STONER, {"structured_outputs": {"choice": ["a"]}}, "grammar"),
-        (STONER, {"tools": TOOLS, "tool_choice": "required"}, "tool_call"),
+        (f"<tool_call>\n{JSON}", {"tools": TOOLS, "tool_choice": "required"}, "json"),
     ],
 )
 @pytest.mark.parametrize("action", ["mask", "cut", "drop"])
@@ -44,7 +44,7 @@ def test_json_and_forced_replies_pass_whole(script, params, reason, action):
         {"response_format": {"type": "text"}},
         {"structured_outputs": {"disable_any_whitespace": True}},
         {"tools": TOOLS, "tool_choice": "auto"},
-        {"tool_choice": "required"},
+        {"tools": TOOLS, "tool_choice": "required"},
     ],
 )
 def test_fields_that_force_nothing_skip_nothing(params):
@@ -61,6 +61,16 @@ def test_a_lone_tool_call_is_skipped():
     assert guarded(script).report.reason == "tool_call"
     with pytest.raises(RequestError):
         guarded(script, settings={"on_skip": "error"})
+
+
+def test_a_refusal_and_a_function_call_arrive_whole():
+    pieces = [{"refusal": "I can", "function_call": {"name": "f", "arguments": "{"}}]
+    pieces += [{"refusal": "not.", "function_call": {"arguments": "}"}}]
+    release = guarded([*(delta(message_fields=piece) for piece in pieces), delta(finish_reason="stop")])
+    assert release.delta.message_fields == {
+        "refusal": "I cannot.",
+        "function_call": {"name": "f", "arguments": "{}"},
+    }
 
 
 def test_prose_on_both_sides_of_a_tool_call_is_checked():
@@ -83,6 +93,7 @@ def with_tokens(change):
 BROKEN = {
     "missing": [replace(step, tokens=[]) for step in deltas_of(STONER)],
     "zero": with_tokens(lambda token: Token(token.text, 0.0)),
+    "zero after the first": with_tokens(lambda token: Token(token.text, -0.5 * (token.text == "The"))),
     "nan": with_tokens(lambda token: Token(token.text, math.nan)),
     "positive": with_tokens(lambda token: Token(token.text, 3.0)),
     "other text": with_tokens(lambda token: replace(token, text="qq")),

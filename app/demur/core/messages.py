@@ -22,3 +22,12 @@ def with_text_changed(message: Message, change: Callable[[str], str]) -> Message
         ]
         return message | {"content": parts}
     return message | {"content": change(content)} if content else message
+
+
+def joined(*messages: Message) -> Message:
+    """The last message, with the content of them all."""
+    contents = [message.get("content") or "" for message in messages]
+    if all(isinstance(content, str) for content in contents):
+        return messages[-1] | {"content": "\n\n".join(contents)}
+    lists = [[{"type": "text", "text": text}] if isinstance(text, str) else text for text in contents]
+    return messages[-1] | {"content": [part for parts in lists for part in parts]}

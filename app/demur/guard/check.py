@@ -15,6 +15,7 @@ from demur.policy.report import Report, ReportedSpan, SkipReason, unchecked_repo
 from demur.signals.protocol import Assessment, Signal
 from demur.text.blocks import Kind
 from demur.text.claims import Claim
+from demur.text.lexicon import Role
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,8 @@ class Check:
 
     async def _edit(self, claims: list[Claim]) -> str:
         for claim in claims:
-            if claim.spans or claim.words or claim.fragment.kind is Kind.JSON:
+            has_words = any(word.role is not Role.MARKUP for word in claim.words)
+            if has_words or claim.spans or claim.fragment.kind is Kind.JSON:
                 self._kinds.add(claim.fragment.kind)
                 self.refuse_if_skipped(called_tools=False)
         assessment = await self._assess(claims)

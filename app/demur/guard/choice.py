@@ -12,6 +12,8 @@ from demur.signals.protocol import Signal
 from demur.text.question import Question
 from demur.text.reply import Reading, ReplyReader
 
+_PASSED_WHOLE = ("refusal", "function_call")  # OpenAI's own, and no part of the prose
+
 
 @dataclass(frozen=True, slots=True)
 class Release:
@@ -29,6 +31,7 @@ class Plan:
     settings: Settings
     question: Question
     top_logprobs: int | None  # that the client asked for
+    has_stop_strings: bool
 
 
 class ChoiceGuard:
@@ -86,11 +89,13 @@ class ChoiceGuard:
         is_cut = isinstance(self._check, Check) and self._check.is_cut
         finish_reason = "stop" if is_cut else delta.finish_reason
         reasoning_fields = delta.reasoning_fields if self._shows_reasoning and delta.reasoning else {}
-        if not (text or finish_reason or delta.tool_calls or reasoning_fields):
+        whole = {name: delta.message_fields[name] for name in _PASSED_WHOLE if delta.message_fields.get(name)}
+        if not (text or finish_reason or delta.tool_calls or reasoning_fields or whole):
             return None
         entries = []
         if finish_reason and self._logprobs:
-            entries = self._logprobs.release(hid_reasoning=self._has_reasoned and not self._shows_reasoning)
+            hid_reasoning = self._has_reasoned and not self._shows_reasoning
+            entries = self._logprobs.release(spell_more=hid_reasoning or self._plan.has_stop_strings)
         return self._released(
             Delta(
                 delta.index,
@@ -99,6 +104,7 @@ class ChoiceGuard:
                 finish_reason=finish_reason,
                 logprob_entries=entries,
                 reasoning_fields=reasoning_fields,
+                message_fields=whole,
             )
         )
 

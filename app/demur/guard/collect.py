@@ -58,6 +58,8 @@ def _merged(steps: Iterable[JsonObject], grows: tuple[type, ...] = ()) -> JsonOb
         for name, value in step.items():
             if isinstance(value, grows) and type(merged.get(name)) is type(value):
                 merged[name] = merged[name] + value
+            elif isinstance(value, dict) and isinstance(merged.get(name), dict):
+                merged[name] = _merged([merged[name], value], grows)
             elif value not in (None, "") or name not in merged:
                 merged[name] = value
     return merged

@@ -13,7 +13,7 @@ from demur.engines.protocol import Engine, Generation, ReplyInfo
 from demur.guard.catalog import Catalog
 from demur.guard.choice import ChoiceGuard, Plan, Release
 from demur.guard.history import without_markers, without_reports
-from demur.guard.requests import GuardRequest, forced_format, refuse_uncheckable, skip_refused
+from demur.guard.requests import GuardRequest, forced_format, prefill_of, refuse_uncheckable, skip_refused
 from demur.policy.policy import Policy
 from demur.policy.report import SkipReason
 from demur.signals.logprob import TOP_LOGPROBS, LogprobSignal
@@ -46,7 +46,10 @@ class Guard:
         policy = route.policy
         skip = self._skip_reason(policy, request)
         generation = await self._generation(request, route)
-        plan = Plan(policy, self.settings, read_question(generation.messages), request.top_logprobs)
+        question = read_question(request.messages, prefill_of(request) or "")
+        plan = Plan(
+            policy, self.settings, question, request.top_logprobs, bool(generation.params.get("stop"))
+        )
         fault = None
         if not skip and policy.method == "logprob" and not (fault := await self.probe()):
             generation = replace(generation, top_logprobs=max(TOP_LOGPROBS, request.top_logprobs or 0))
@@ -89,7 +92,8 @@ class Guard:
     async def _generation(self, request: GuardRequest, route: Route) -> Generation:
         messages = without_reports(request.messages)
         if route.policy.action != "off":
-            messages = without_markers(messages, self.settings.marker, self._prompts)
+            earlier = len(messages) - (prefill_of(request) is not None)
+            messages[:earlier] = without_markers(messages[:earlier], self.settings.marker)
         return Generation(
             model=route.engine_model or await self.catalog.default_model(),
             messages=messages,

@@ -33,8 +33,9 @@ class HeldLogprobs:
             touches = any(mark.start < end and start < mark.end for mark in removed)
             (self._removed if overshoots or touches else self._shown).add(number)
 
-    def release(self, *, hid_reasoning: bool) -> list[JsonObject]:
-        if not (self._withheld_any or hid_reasoning):
+    def release(self, *, spell_more: bool) -> list[JsonObject]:
+        """`spell_more` says that the tokens hold text that the client did not get, such as reasoning."""
+        if not (self._withheld_any or spell_more):
             return with_rivals(self._entries, self._rivals)
         shown = [self._entries[number] for number in sorted(self._shown - self._removed)]
         return with_rivals(shown, 0 if self._withheld_any else self._rivals)

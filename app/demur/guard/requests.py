@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from demur.core.errors import RequestError
 from demur.core.json import JsonObject
-from demur.core.messages import Message
+from demur.core.messages import Message, text_of
 from demur.policy.policy import PolicyChanges
 from demur.policy.report import SkipReason
 
@@ -24,10 +24,6 @@ class GuardRequest:
 
 def forced_format(params: JsonObject) -> SkipReason | None:
     """Whether a grammar will force the reply, which makes its tokens look certain."""
-    tool_choice = params.get("tool_choice")
-    names_a_tool = isinstance(tool_choice, dict) and "function" in tool_choice
-    if params.get("tools") and (tool_choice == "required" or names_a_tool):
-        return "tool_call"
     format_type = (params.get("response_format") or {}).get("type")
     if format_type in ("json_object", "json_schema"):
         return "json"
@@ -35,6 +31,16 @@ def forced_format(params: JsonObject) -> SkipReason | None:
     if isinstance(structured, dict) and any(structured.get(kind) for kind in _GRAMMAR_KINDS):
         return "json" if structured.get("json") or structured.get("json_object") else "grammar"
     return "grammar" if format_type == "structural_tag" else None
+
+
+def prefill_of(request: GuardRequest) -> str | None:
+    """The start of a reply that the model is asked to continue."""
+    last = request.messages[-1]
+    return (
+        text_of(last)
+        if request.params.get("continue_final_message") and last["role"] == "assistant"
+        else None
+    )
 
 
 def refuse_uncheckable(params: JsonObject) -> None:

@@ -34,15 +34,15 @@ class Editor:
 
 class Mask(Editor):
     _BETWEEN_NEIGHBOURS = re.compile(r"[ ,，、的/–-]*")
-    _STRUCTURE = re.compile(r"[*_~|]")
+    _STRUCTURE = re.compile(r"[*_~|\n]")
 
     def __init__(self, marker: str) -> None:
         self._marker = marker
 
     def edit(self, claim: Claim, marks: Sequence[Mark]) -> Edit:
         source, text, at = claim.fragment.text, "", 0
-        removed = self._stretches(claim, [mark for mark in marks if _is_withheld(claim, mark)])
-        kept = [mark for mark in marks if mark.doubtful and not _is_withheld(claim, mark)]
+        removed = self._stretches(claim, [mark for mark in marks if mark.withheld])
+        kept = [mark for mark in marks if mark.doubtful and mark.is_code]
         reported = []
         for mark in sorted(removed + kept, key=lambda mark: mark.start):
             text += source[at : mark.start]
@@ -79,7 +79,8 @@ class Mask(Editor):
                 runs.append([])
             runs[-1].append(word)
         for run in runs:
-            if any(word.role not in (Role.FUNCTION, Role.MARKUP) for word in run):
+            is_filler = len(runs) > 1 and all(word.role in (Role.FUNCTION, Role.MARKUP) for word in run)
+            if not is_filler:
                 yield _balanced(claim.fragment.text, replace(mark, start=run[0].start, end=run[-1].end))
 
 
@@ -126,7 +127,7 @@ class Drop(Editor):
             if not self._last_was_dropped or (self._has_text and not self._gap.endswith("\n\n")):
                 self._gap += trail
             return Edit("")
-        if withheld := [mark for mark in marks if _is_withheld(claim, mark)]:
+        if withheld := [mark for mark in marks if mark.withheld]:
             if fragment.kind is Kind.HEADING and "|" in words:
                 return self._kept(
                     claim, self._mask.edit(claim, marks)
@@ -151,22 +152,19 @@ class Drop(Editor):
     def _kept(self, claim: Claim, edit: Edit) -> Edit:
         before, words = self._gap + self._lead, edit.text.rstrip()
         self._gap, self._lead = edit.text[len(words) :], ""
+        shift = len(before)
+        if self._dropped_any and not self._has_text and claim.is_prose:
+            # An item that has lost its parent would be read as indented code.
+            shift -= len(before + words) - len((before + words).lstrip())
         self._line_has_text = self._has_text = True
         self._last_was_dropped = False
         self._kept_a_claim |= bool(claim.spans) and claim.fragment.kind is not Kind.HEADING
-        marks = [
-            replace(mark, start=mark.start + len(before), end=mark.end + len(before)) for mark in edit.marks
-        ]
-        return Edit(before + words, marks, edit.removed)
+        marks = [replace(mark, start=mark.start + shift, end=mark.end + shift) for mark in edit.marks]
+        return Edit((before + words)[len(before) - shift :], marks, edit.removed)
 
 
 def editor_for(action: Action, marker: str) -> Editor:
     return {"mask": Mask(marker), "cut": Cut(), "drop": Drop(marker)}.get(action) or Editor()
-
-
-def _is_withheld(claim: Claim, mark: Mark) -> bool:
-    """Doubtful code is reported, and never rewritten."""
-    return mark.doubtful and claim.is_prose
 
 
 def _balanced(text: str, mark: Mark) -> Mark:

@@ -24,14 +24,21 @@ class Mark:
     end: int
     confidence: float
     threshold: float
+    is_code: bool = False  # reported, and never rewritten
 
     @property
     def doubtful(self) -> bool:
         return self.confidence < self.threshold
 
+    @property
+    def withheld(self) -> bool:
+        return self.doubtful and not self.is_code
+
     def joined(self, later: "Mark") -> "Mark":
         weaker = min(self, later, key=lambda mark: mark.confidence)
-        return replace(weaker, start=self.start, end=max(self.end, later.end))
+        return replace(
+            weaker, start=self.start, end=max(self.end, later.end), is_code=self.is_code and later.is_code
+        )
 
 
 class Decider:
@@ -49,9 +56,9 @@ class Decider:
         if ratings:
             threshold = self._threshold(min(rating.confidence for rating in ratings), stated_uncertainty)
             for span, confidence in ratings:
-                mark = Mark(span.start, span.end, confidence, threshold)
+                mark = Mark(span.start, span.end, confidence, threshold, span.kind is SpanKind.CODE)
                 marks.append(mark)
-                if mark.doubtful and claim.is_prose:
+                if mark.withheld:
                     self._withheld.add(claim, span, mark)
         for start, end, original in self._withheld.repeats(claim):
             # Half a name would point at the other half.

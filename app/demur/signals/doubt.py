@@ -19,6 +19,7 @@ class Doubts:
     def __init__(self, claim: Claim) -> None:
         self._text = claim.fragment.text
         self._given = claim.given
+        self._opens_reply = claim.fragment.start == 0
         offset = claim.fragment.start
         self._tokens = [(start - offset, end - offset, token) for start, end, token, _ in claim.tokens]
 
@@ -28,13 +29,13 @@ class Doubts:
             raise CheckError("The engine's logprobs are missing, or out of step with its text.")
         if not all(token.logprob <= 1e-3 for token in tokens):
             raise CheckError("The engine sent logprobs that are not log probabilities.")
-        # Real certainty shows in the rivals, which are then far less likely.
+        # Real certainty shows in the rivals, which are then far less likely. Under speculative decoding, some
+        # servers get only a reply's first logprob right.
+        later = tokens[1:] if self._opens_reply and len(tokens) > 3 else tokens
         if all(
-            token.logprob == 0 and not any(rival.logprob < 0 for rival in token.rivals) for token in tokens
+            token.logprob == 0 and not any(rival.logprob < 0 for rival in token.rivals) for token in later
         ):
-            raise CheckError(
-                "The engine gives every token a logprob of 0, as some do under speculative decoding."
-            )
+            raise CheckError("The engine gives every token a logprob of 0, as under speculative decoding.")
 
     def raw(self, span: Span) -> list[float]:
         return [-min(token.logprob, 0) for token in self._within(span.start, span.end)]
@@ -48,6 +49,12 @@ class Doubts:
         if self._gap(word.start, word.end):
             probabilities.append(GAP_PROBABILITY)
         return [_doubt(probability) for probability in probabilities]
+
+    def ignorance(self, word: Word) -> float:
+        """The doubt of the likeliest token at the word's start, whichever was sampled."""
+        tokens = self._within(word.start, word.end)[:1]
+        best = max((option.logprob for token in tokens for option in (token, *token.rivals)), default=0)
+        return max(0, -best)
 
     def before(self, span: Span) -> list[float]:
         """Of the function words that lead up to the span. "The" can already rule out France."""

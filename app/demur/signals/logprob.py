@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from demur.policy.decision import Rating
 from demur.signals.doubt import Doubts
 from demur.signals.protocol import Assessment
+from demur.text.blocks import Kind
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
 from demur.text.spans import Span, SpanKind
@@ -21,9 +22,10 @@ TOP_LOGPROBS = 5
 FURTHER_TOKEN = 0.4  # each token of a span besides its most doubtful
 REPEATED_WORD = 0.5
 ANSWER_TERM = 0.8
-SIDE_TERM = 0.3
+SIDE_TERM = 0.3  # another term of the answer
 ECHO = 1.5  # an answer with nothing new in it
-LONE_TERM = 0.5  # a technical term, or the point of a terse sentence
+LONE_TERM = 0.5  # a technical term, a cell, a negation, or the point of a terse sentence
+IGNORANCE = 0.45  # any noun, where no token at all was likely
 FREE_CHOICE = 0.4  # the first token of a list's entry: many entries would do
 CODE = 0.5
 WORDING = 0.1
@@ -48,8 +50,6 @@ class LogprobSignal:
             return []
         doubts = Doubts(claim)
         doubts.require_sound()
-        if not claim.is_prose:
-            return [Rating(span, math.exp(-CODE * max(doubts.raw(span), default=0))) for span in claim.spans]
         facts = claim.facts()
         if claim.is_answer and not facts:
             return [self._rating(claim, doubts, claim.whole(), ECHO)]
@@ -57,28 +57,38 @@ class LogprobSignal:
 
     def _remember(self, claim: Claim) -> None:
         doubts = Doubts(claim)
-        for span in claim.spans:
-            for word in span.words:
-                if word.stem not in self._reasoned and word.stem not in claim.given:
-                    lead_in = doubts.before(span) if word is span.words[0] else []
-                    self._reasoned[word.stem] = [*lead_in, *doubts.of(word)]
+        lead_ins = {span.words[0]: doubts.before(span) for span in claim.spans if span.words}
+        for word in claim.words:
+            if (
+                word.role is not Role.FUNCTION
+                and word.stem not in self._reasoned
+                and word.stem not in claim.given
+            ):
+                self._reasoned[word.stem] = [*lead_ins.get(word, ()), *doubts.of(word)]
 
     def _rating(self, claim: Claim, doubts: Doubts, span: Span, weight: float) -> Rating:
-        parts = doubts.before(span) if any(map(claim.is_new, span.words)) else []
-        for word in span.words:
-            if span.kind is SpanKind.WHOLE and word.role is Role.FUNCTION:
-                continue
+        if span.kind is SpanKind.CODE:
+            return Rating(span, math.exp(-CODE * max(doubts.raw(span), default=0)))
+        words = list(span.words)
+        if span.kind is SpanKind.WHOLE:
+            words = [word for word in words if word.role is not Role.FUNCTION] or words
+        is_entry = _is_entry(claim, span)
+        parts = doubts.before(span) if any(map(claim.is_new, words)) and not is_entry else []
+        floor = 0.0
+        for word in words:
             own = doubts.of(word)
-            if own and word is span.words[0] and _is_entry(claim, span):
-                parts, own[0] = [], own[0] * FREE_CHOICE
+            if is_entry and word is words[0]:
+                own[:1] = [FREE_CHOICE * doubt for doubt in own[:1]]
+            elif word.role is Role.NOUN and claim.is_new(word):
+                floor = max(floor, IGNORANCE * doubts.ignorance(word))
             # Having written a word in its reasoning, a model repeats it with certainty.
             own = max(own, self._reasoned.get(word.stem, []), key=lambda doubts: max(doubts, default=0))
-            if word.role is Role.FOREIGN:  # its many pieces say more about the tokenizer than about the word
+            if word.role in (Role.FOREIGN, Role.FORMULA):  # their many pieces are spelling, not facts
                 own = sorted(own)[-1:]
             is_claimed = claim.is_new(word) or span.kind is SpanKind.WHOLE
             parts += (doubt * (1 if is_claimed else REPEATED_WORD) for doubt in own)
         worst = max(parts, default=0)
-        return Rating(span, math.exp(-weight * (worst + FURTHER_TOKEN * (sum(parts) - worst))))
+        return Rating(span, math.exp(-max(floor, weight * (worst + FURTHER_TOKEN * (sum(parts) - worst)))))
 
 
 def _weight(claim: Claim, span: Span, facts: Sequence[Span]) -> float:
@@ -88,7 +98,8 @@ def _weight(claim: Claim, span: Span, facts: Sequence[Span]) -> float:
         return 1
     if claim.is_answer and span is facts[0]:
         return LONE_TERM if span.words[0].role is Role.FOREIGN else ANSWER_TERM
-    if (span in facts and not claim.is_answer) or any(map(_is_opaque, span.words)):
+    is_the_point = span in facts and (span.kind is SpanKind.NEGATION or not claim.is_answer)
+    if is_the_point or any(map(_is_opaque, span.words)):
         return LONE_TERM
     return SIDE_TERM if claim.is_answer and span.kind is not SpanKind.ACTION else WORDING
 
@@ -96,7 +107,7 @@ def _weight(claim: Claim, span: Span, facts: Sequence[Span]) -> float:
 def _is_entry(claim: Claim, span: Span) -> bool:
     """Whether the span opens a list's item or a table's row."""
     fragment = claim.fragment
-    is_listed = fragment.lead > 0 or (fragment.starts_line and fragment.text.startswith("|"))
+    is_listed = fragment.kind is Kind.ROW or (fragment.kind is Kind.PROSE and fragment.lead > 0)
     return (
         is_listed
         and span is claim.spans[0]

@@ -9,7 +9,7 @@ class Kind(Enum):
     PROSE = auto()
     HEADING = auto()  # or a table's first row
     ROW = auto()
-    CODE = auto()  # or a formula over several lines, which can only be replaced whole
+    CODE = auto()
     JSON = auto()
     LAYOUT = auto()  # a blank line, a rule, a fence, a table's separator
 
@@ -18,7 +18,6 @@ _LEAD = re.compile(
     r"[ \t>]*+(?P<item>(?:(?:[-*+•]|#?\d{1,3}[.)])[ \t]++)*+)(?:\[[ xX]\] )?(?P<heading>#{1,6} +)?"
 )
 _FENCE = re.compile(r"(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<language>[\w+#.-]*+)[^`]*+$")
-_DISPLAY_MATH = {"$$": "$$", "\\[": "\\]"}
 _LAYOUT = re.compile(r"[-*_=|: \t\r\n]*+$")
 _ROW = re.compile(r"\||[^|`$.!?。！？।؟]++(?<= )\| ")  # the outer pipes are optional
 _JSON_START = re.compile(r'\{\s*+(?:"|\}|$)|\[\s*+(?:[{"\]]|$|\[[\d"\[])|\[[-\d., ]++\]\s*+$')
@@ -77,11 +76,10 @@ class Blocks:
         rest = line[lead.end() :]
         indented = line[0] in " \t"
         in_list = bool(lead["item"]) or (self.in_list and indented)
-        fence = _FENCE.match(rest)
-        if closer := fence["fence"] if fence else _DISPLAY_MATH.get(rest.strip()):
-            is_json = bool(fence and fence["language"].lower().startswith("json"))
+        if fence := _FENCE.match(rest):
+            fenced = Kind.JSON if fence["language"].lower().startswith("json") else Kind.CODE
             margin = re.sub(r"[^>\t]", " ", lead[0])
-            return Blocks(closer=margin + closer, fenced=Kind.JSON if is_json else Kind.CODE, in_list=in_list)
+            return Blocks(closer=margin + fence["fence"], fenced=fenced, in_list=in_list)
         deep = line.startswith(("    ", "\t")) and self.kind in (Kind.LAYOUT, Kind.CODE) and not in_list
         if deep or (self.in_bare_code and indented) or _BARE_CODE.match(line):
             return Blocks(Kind.CODE, in_bare_code=True)

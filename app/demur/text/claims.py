@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from demur.text.alignment import PlacedToken
 from demur.text.blocks import Kind
@@ -10,17 +10,20 @@ from demur.text.fragments import Fragment
 from demur.text.lexicon import Role
 from demur.text.question import Question
 from demur.text.spans import Span, SpanKind, find_spans
-from demur.text.words import Word, read_words
+from demur.text.words import Word, read_words, title_end
 
 # Courtesies, questions and announcements. Only their names and numbers can be wrong.
 _CONVERSATIONAL = re.compile(
-    r"\W*+(?:(?:sure|certainly|of course|hello|hi|hey|okay|well|sorry)\b\W*+)?"
-    r"(?:I(?! (?:think|believe|guess|would say))|my|thanks?|please|let|here(?!.*: *\w)|feel free|as an AI"
-    r"|you['’]re welcome|(?:that['’]s a )?(?:good|great) (?:question|morning|afternoon|evening|luck))\b"
-    r"|.*[?:？：][\s*_]*+$",
-    re.IGNORECASE,
+    r"""\W*+(?:(?:sure|certainly|of\ course|absolutely|hello|hi|hey|ok|okay|well|sorry)(?:\ there)?\b\W*+)?
+    (?: $
+      | (?: I['’]m | I['’]ll | I\ (?:am|can|cannot|do|don|will|hope|apologi[sz]e|need|understand)
+          | I(?:['’]d|\ would)\ (?:be|love) | my\ (?:name|purpose|apologies|pleasure|training) | as\ an\ AI
+          | thanks? | please | let | here(?!.*:\ *\w) | feel\ free | you['’]re\ welcome | no\ (?:need|problem)
+          | (?:that['’]s\ a\ )?(?:good|great)\ (?:question|morning|afternoon|evening|luck) )\b )
+    | .*[?:？：][\s*_]*+$""",
+    re.IGNORECASE | re.VERBOSE,
 )
-_HARD_FACTS = (SpanKind.NAME, SpanKind.NUMBER, SpanKind.UNIT, SpanKind.VERDICT)
+_HARD_FACTS = (SpanKind.NAME, SpanKind.NUMBER, SpanKind.UNIT, SpanKind.CODE, SpanKind.VERDICT)
 _MAX_TERSE_SPANS = 3  # in a sentence with no more phrases than this, its term is its point
 
 
@@ -46,17 +49,24 @@ class Claim:
     def facts(self) -> list[Span]:
         """The spans that carry the claim, as against its wording."""
         new = [span for span in self.spans if any(map(self.is_new, span.words))]
-        denial = [span for span in new[:1] if span.kind is SpanKind.NEGATION and self.is_answer]
-        if hard := [span for span in new if span.kind in _HARD_FACTS]:
-            return denial + hard
+        firm = [span for span in new if span.kind in _HARD_FACTS or span.kind is SpanKind.NEGATION]
         terms = [span for span in new if span.kind is SpanKind.TERM]
+        if self.fragment.kind is Kind.ROW:
+            return firm + terms
+        if any(span.kind in _HARD_FACTS and self.is_new(span.words[-1]) for span in new):
+            return firm
         # In "a type of fish", the fact comes after the "of".
-        terms = [
-            span for span in terms if span is terms[-1] or not self.fragment.text.startswith(" of ", span.end)
-        ]
+        text = self.fragment.text
+        terms = [span for span in terms if span is terms[-1] or not text.startswith(" of ", span.end)]
         if self.is_answer:
-            return denial + terms or new
-        return terms if len(self.spans) <= _MAX_TERSE_SPANS else []
+            return terms + firm or new
+        return terms + firm if len(self.spans) <= _MAX_TERSE_SPANS else firm
+
+    @property
+    def only_restates(self) -> bool:
+        """Whether all that it says is the question again, affirmed or denied."""
+        words = [word for span in self.spans if span.kind is not SpanKind.NEGATION for word in span.words]
+        return bool(words) and all(word.stem in self.given for word in words)
 
     def whole(self) -> Span:
         start, end = self.words[0].start, self.words[-1].end
@@ -72,29 +82,42 @@ class ClaimReader:
 
     def read(self, fragment: Fragment, tokens: Sequence[PlacedToken]) -> Claim:
         text = fragment.text
-        is_comment = fragment.kind is Kind.CODE and text.lstrip().startswith(("# ", "//", "/*", "-- "))
-        if fragment.kind is Kind.LAYOUT or is_comment or not any(map(str.isalnum, text)):
+        if fragment.kind is Kind.LAYOUT:
             return Claim(fragment, tokens)
         if fragment.kind in (Kind.CODE, Kind.JSON):
-            start = len(text) - len(text.lstrip())
-            return Claim(fragment, tokens, spans=[Span(SpanKind.WHOLE, (), start, len(text.rstrip()), start)])
+            return Claim(fragment, tokens, spans=_code_spans(text))
 
-        is_title = fragment.kind is Kind.HEADING
-        words = read_words(text, fragment.lead, is_title=is_title, marker=self._marker)
+        is_heading = fragment.kind is Kind.HEADING
+        title = (
+            len(text) if is_heading else title_end(text, fragment.lead, may_be_whole=not self._awaits_answer)
+        )
+        words = read_words(text, fragment.lead, title, self._marker)
         repeated = frozenset(word.start for word in words if self._has_had(word))
-        spans = find_spans(text, words, repeated)
-        states = not is_title and not _CONVERSATIONAL.match(text, fragment.lead)
-        spans = [
-            span for span in spans if span.kind in _HARD_FACTS or (states and not span.words[0].in_title)
-        ]
         self._said.update(word.stem for word in words)
-        is_answer = states and self._awaits_answer
-        if states and any(word.start not in repeated for span in spans for word in span.words):
+        has_words = any(word.role is not Role.MARKUP for word in words)
+        states = has_words and not is_heading and not _CONVERSATIONAL.match(text, fragment.lead)
+        spans = [
+            span
+            for span in find_spans(text, words, repeated)
+            if span.kind in _HARD_FACTS or (states and not span.words[0].in_title)
+        ]
+        claim = Claim(fragment, tokens, words, spans, self._given, repeated, states and self._awaits_answer)
+        if claim.is_answer and not spans:  # "A", "Before"
+            claim = replace(claim, spans=[claim.whole()])
+        if claim.is_answer and claim.facts():
             self._awaits_answer = False
-        return Claim(fragment, tokens, words, spans, self._given, repeated, is_answer)
+        return claim
 
     def _has_had(self, word: Word) -> bool:
-        if word.role in (Role.VERDICT, Role.NEGATION):
+        if word.role in (Role.VERDICT, Role.NEGATION, Role.FUNCTION):
             return False
         # The same figure twice is as a rule two facts.
         return word.stem in self._given or (word.text[0].isalpha() and word.stem in self._said)
+
+
+def _code_spans(line: str) -> list[Span]:
+    code = line.strip()
+    if code.startswith(("# ", "//", "/*", "-- ")) or not any(map(str.isalnum, code)):
+        return []
+    start = line.index(code)
+    return [Span(SpanKind.CODE, (), start, start + len(code), start)]

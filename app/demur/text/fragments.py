@@ -1,13 +1,14 @@
 """Cuts a stream of text into fragments: sentences, list items, table rows and lines of code.
 
-Joined, the fragments are the text. None crosses a line's end or is longer than MAX_FRAGMENT, and they do not
-depend on how the stream was cut.
+Joined, the fragments are the text. None is longer than MAX_FRAGMENT, or crosses a line's end except in a
+formula. They do not depend on how the stream was cut.
 """
 
 import re
 from dataclasses import dataclass
 
 from demur.text.blocks import Blocks, Kind
+from demur.text.formulas import has_open_formula
 from demur.text.sentences import sentence_end
 
 MAX_FRAGMENT = 400
@@ -31,11 +32,13 @@ class Fragment:
 
 
 class Splitter:
-    def __init__(self, start: int = 0) -> None:
+    def __init__(self, start: int = 0, prefill: str = "") -> None:
+        """`prefill` is the start of a reply that is being continued, perhaps inside a fence."""
         self._text = ""
-        self._start = start
+        self._start = start - len(prefill)
         self._blocks = Blocks()
         self._starts_line = True
+        self.feed(prefill, flush=True)
 
     def feed(self, text: str, *, flush: bool = False) -> list[Fragment]:
         """The fragments that are now complete. With `flush`, the rest is one too."""
@@ -51,7 +54,10 @@ class Splitter:
         line = window[: window.find("\n") + 1] or window
         blocks = self._blocks.after(line) if self._starts_line else self._blocks
         kind, lead = blocks.kind, blocks.lead if self._starts_line else 0
-        is_whole = line.endswith("\n") or (flush and len(line) < MAX_FRAGMENT)
+        ends_line = line.endswith("\n")
+        if kind is Kind.PROSE:
+            line, ends_line = _through_formula(window)
+        is_whole = ends_line or (flush and len(line) < MAX_FRAGMENT)
         if kind is Kind.PROSE and (sentence := sentence_end(line[lead:] + "\n" * is_whole)):
             end = lead + sentence
         elif is_whole:
@@ -65,3 +71,13 @@ class Splitter:
         fragment = Fragment(self._start, line[:end], kind, min(lead, end), self._starts_line, blocks.closer)
         self._blocks, self._start, self._starts_line = blocks, fragment.end, fragment.text.endswith("\n")
         return fragment
+
+
+def _through_formula(window: str) -> tuple[str, bool]:
+    """The first line, with the next ones while a formula is open, and whether its end has been seen."""
+    start = 0
+    while end := window.find("\n", start) + 1:
+        if not (has_open_formula(window[:end]) and window[start:end].strip()):
+            return window[:end], True
+        start = end
+    return window, False

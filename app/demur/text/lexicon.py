@@ -1,5 +1,6 @@
 """What part a word plays, from word lists alone."""
 
+import re
 from enum import Enum, auto
 from functools import lru_cache
 
@@ -28,7 +29,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-ANSWER_PARTICLES = _words("yes no oui non ja nein sí sì sim não да нет")
+ANSWER_PARTICLES = _words("yes no true false correct incorrect oui non ja nein nee sí sì sim não да нет")
 _NEGATIONS = _words("no not never cannot none neither")
 MONTHS = _words(
     "january february march april may june july august september october november december "
@@ -41,10 +42,23 @@ _FILLERS = _words(
     "also very too so then here just only even still yet however often quite rather such other others own "
     "more most much many several various same as well sure certainly okay please sorry thanks e.g i.e etc"
 )
-# These lists are made for search engines. The English one holds "five" and "billion", so it is not used.
-_FOREIGN_FUNCTION_WORDS = frozenset(
-    word for language in _words("ar de es fr hi it ko nl pl pt ru sv tr") for word in get_stop_words(language)
-)
+# These lists are made for search engines, and hold numerals and negations, which are facts.
+_FOREIGN_ROLES = {
+    **{word: Role.FUNCTION for code in _words("de es fr it nl pt ru") for word in get_stop_words(code)},
+    **dict.fromkeys(
+        _words("nicht kein keine nie no nunca pas jamais non mai niet geen não не"), Role.NEGATION
+    ),
+    **dict.fromkeys(
+        _words(
+            "zwei drei vier fünf sechs sieben acht neun zehn twee drie vijf zes zeven negen tien "
+            "dos tres cuatro cinco seis siete ocho nueve diez dois duas três quatro sete oito nove dez "
+            "deux trois quatre cinq six sept huit neuf dix due tre quattro cinque sette otto dieci "
+            "один два две три четыре пять шесть семь восемь девять десять"
+        ),
+        Role.NUMBER,
+    ),
+}
+_RUSSIAN_NUMERAL = re.compile(r"дцат|десят|^сорок|^тысяч|^миллион")
 
 
 @lru_cache(maxsize=50_000)
@@ -74,5 +88,6 @@ def is_known_name(word: str) -> bool:
     return _english_tags.get(word) in ("NNP", "NNPS")
 
 
-def is_foreign_function_word(word: str) -> bool:
-    return word in _FOREIGN_FUNCTION_WORDS
+def foreign_role(word: str) -> Role | None:
+    """The role of a lower-case word in one of the other languages, if it is one of their small words."""
+    return Role.NUMBER if _RUSSIAN_NUMERAL.search(word) else _FOREIGN_ROLES.get(word.rpartition("'")[2])

@@ -16,7 +16,8 @@ _OPTIONS = re.compile(
 # Requests for a piece of writing, and small talk. No one sentence of the reply is then the answer.
 _OPEN_ENDED = re.compile(
     r"\W*+(?:(?:please|can you|could you) )*(?:write|compose|draft|rewrite|rephrase|create|make|suggest|"
-    r"brainstorm|imagine|summari[sz]e|explain|describe|compare|list|show|tell me (?:a|about)|give me (?:an?|some)|"
+    r"brainstorm|imagine|summari[sz]e|explain|describe|compare|list|show|tell me (?:a|about)|"
+    r"give me (?:an?|some)|"
     r"how (?:do|can|should) (?:I|you|we)|how to|how are you)\b",
     re.IGNORECASE,
 )
@@ -26,12 +27,12 @@ _OPEN_ENDED = re.compile(
 class Question:
     given: frozenset[str] = frozenset()  # stems of the words that a reply can repeat without claiming them
     is_open_ended: bool = False
+    prefill: str = ""  # the start of a reply that the model is to continue
 
 
-def read_question(messages: Sequence[Message]) -> Question:
+def read_question(messages: Sequence[Message], prefill: str = "") -> Question:
     text = next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
-    is_open_ended = bool(_OPEN_ENDED.match(text))
     # Where a message brings a passage or offers a choice, the answer is among its own words.
-    if len(text) > _PASSAGE_LENGTH or "<source" in text or "\n\n" in text.strip():
-        return Question(frozenset(), is_open_ended)
-    return Question(frozenset(stems_in(text) - stems_in(" ".join(_OPTIONS.findall(text)))), is_open_ended)
+    has_passage = len(text) > _PASSAGE_LENGTH or "<source" in text or "\n\n" in text.strip()
+    given = () if has_passage else stems_in(text) - stems_in(" ".join(_OPTIONS.findall(text)))
+    return Question(frozenset(given), bool(_OPEN_ENDED.match(text)), prefill)

@@ -31,6 +31,7 @@ class ReplyReader:
         self._reasoning = _Part(ClaimReader(question, marker), start=0)
         self._answer: _Part | None = None
         self._answer_claims = ClaimReader(question, marker)
+        self._prefill = question.prefill
         self._unspelled = ""  # reasoning for which no token has come
         self._has_tokens = False
 
@@ -44,7 +45,7 @@ class ReplyReader:
                 aligned, self._unspelled = self._unspelled, ""
             self._reasoning.add(aligned, flush=flush or bool(answer))
             if answer:
-                self._answer = _Part(self._answer_claims, start=self._reasoning.end)
+                self._answer = _Part(self._answer_claims, start=self._reasoning.end, prefill=self._prefill)
         if self._answer:
             self._answer.add(answer, flush=flush)
         self._aligner.feed(aligned + answer, tokens, flush=flush)
@@ -53,9 +54,9 @@ class ReplyReader:
 
 
 class _Part:
-    def __init__(self, reader: ClaimReader, start: int) -> None:
+    def __init__(self, reader: ClaimReader, start: int, prefill: str = "") -> None:
         self._reader = reader
-        self._splitter = Splitter(start)
+        self._splitter = Splitter(start, prefill)
         self._waiting: deque[Fragment] = deque()  # for their tokens
         self.end = start
 

@@ -4,11 +4,12 @@ import re
 
 import sentencex
 
+from demur.text.formulas import has_open_formula
 from demur.text.lexicon import ANSWER_PARTICLES
 
 # A stop, the marks and citations that close with it, and the next word.
 _CANDIDATE = re.compile(
-    r"(?P<stop>[.!?।؟])(?:[\"'”’»)\]*_]|\[\^?\d{1,3}\])*+[ \t]++(?=(?P<next>\S++)\s)"
+    r"(?P<stop>[.!?।؟])(?:[\"'”’»)\]*_]|\[\^?\d{1,3}\])*+[ \t]++(?=(?P<next>[^\s。！？]++)[\s。！？])"
     r"|[。！？][」』”）*_]*+[ \t]*+(?=[^\s。！？])"
 )
 _PAIRS = (("(", ")"), ("[", "]"), ("“", "”"))
@@ -33,6 +34,7 @@ def sentence_end(text: str) -> int | None:
 
 
 def _is_open(text: str) -> bool:
-    """Whether a cut here would fall inside emphasis, code, brackets or a quotation."""
+    """Whether a cut here would fall inside emphasis, code, a formula, brackets or a quotation."""
     marks = (text.count("**"), text.count("`"), text.count('"'), len(_ITALIC_MARK.findall(text)))
-    return any(count % 2 for count in marks) or any(text.count(a) > text.count(b) for a, b in _PAIRS)
+    is_unpaired = any(count % 2 for count in marks) or any(text.count(a) > text.count(b) for a, b in _PAIRS)
+    return is_unpaired or has_open_formula(text)

@@ -17,7 +17,8 @@ class SpanKind(Enum):
     VERDICT = auto()  # a yes or a no, with the whole sentence, which would repeat it
     NEGATION = auto()  # with its clause
     UNIT = auto()  # a link or a formula
-    WHOLE = auto()  # a claim with no other span, or a line of code
+    CODE = auto()  # a line of it, or inline
+    WHOLE = auto()  # a claim with no other span
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +42,14 @@ _KINDS = {
     Role.NEGATION: SpanKind.NEGATION,
     Role.LINK: SpanKind.UNIT,
     Role.FORMULA: SpanKind.UNIT,
+    Role.CODE: SpanKind.CODE,
 }
 _NAME_JOINERS = frozenset("of the de del della der di du da la le van von bin al upon".split())
+_ABBREVIATED = frozenset("Dr Mr Mrs Ms Prof St Mt Gen Capt Lt Col Rev Jr Sr".split())
 _TITLE = re.compile(
     r"""(?<=["“])[^"”]{1,100}+(?=["”])|(?<=['‘]).{1,100}?(?=['’](?!\w))|(?<=\*)[^*]{1,100}+(?=\*)"""
 )
-_CLAUSE_BREAKS = {SpanKind.VERDICT: re.compile(r"\|"), SpanKind.NEGATION: re.compile(r"[,;:|(—]")}
+_CLAUSE_BREAKS = {SpanKind.VERDICT: re.compile(r"[|\n]"), SpanKind.NEGATION: re.compile(r"[,;:|(—\n]")}
 _MAX_LEAD_IN = 3
 
 
@@ -76,7 +79,8 @@ def find_spans(text: str, words: Sequence[Word], repeated: Set[int]) -> list[Spa
         members = tuple(words[at:end])
         breaks = _CLAUSE_BREAKS.get(kind)
         start, stop = _clause(text, words, at, breaks) if breaks else (members[0].start, members[-1].end)
-        spans.append(Span(kind, members, start, stop, _committed_at(text, words, at)))
+        committed_at = members[0].start if breaks else _committed_at(text, words, at)
+        spans.append(Span(kind, members, start, stop, committed_at))
         at = end
     return spans
 
@@ -118,9 +122,14 @@ def _name_extension(text: str, words: Sequence[Word], first: int, end: int) -> i
     last, word = words[end - 1], words[end]
     gap = text[last.end : word.start]
     if word.role is Role.NAME:
-        return int(gap in (" ", " & ") or (gap in (". ", ".") and len(last.text) <= 4))
+        return int(
+            gap in (" ", " & ") or (gap in (". ", ".") and (len(last.text) == 1 or last.text in _ABBREVIATED))
+        )
     if word.role is Role.NUMBER:
-        return int(gap in (" ", "-") and (len(word.text) <= 2 or last.text.lower() in MONTHS))
+        return int(
+            (gap in (" ", "-") and len(word.text) <= 2)
+            or (gap in (" ", ". ") and last.text.lower() in MONTHS)
+        )
     for at in range(end, min(end + 3, len(words))):
         if text[words[at - 1].end : words[at].start] not in (" ", ""):
             break
