@@ -13,7 +13,7 @@ from demur.policy.decision import Rating
 from demur.signals.protocol import Assessment
 from demur.signals.stated import UNCERTAINTY_PATTERN, ratings_pattern, read_ratings, read_uncertainty
 from demur.text.claims import Claim
-from demur.text.spans import Span
+from demur.text.spans import Span, SpanKind
 
 MAX_SPANS_PER_CALL = 24
 _MAX_QUOTED_PHRASE = 80
@@ -100,7 +100,7 @@ def _spans_to_rate(claim: Claim) -> list[Span]:
         return list(claim.spans)
     if not claim.spans:
         return []
-    return claim.facts() or [claim.whole()]
+    return [span for span in claim.facts() if span.kind is not SpanKind.ACTION] or [claim.whole()]
 
 
 def _quoted(phrase: str) -> str:

@@ -52,6 +52,8 @@ def _common_role(word: str, place: Place) -> Role:
     role = english_role(word) or (Role.RARE if word.isascii() else Role.FOREIGN)
     if role is Role.VERB and place.before in _BEFORE_A_NOUN and not place.after:
         return Role.NOUN  # "stands for lead"
+    if word == "not" and place.after in ("only", "just"):
+        return Role.FUNCTION
     if word == "one" and english_role(place.after) is Role.NOUN and place.before not in _DETERMINERS:
         return Role.NUMBER
     return role
