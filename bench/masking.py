@@ -30,6 +30,7 @@ from trivia_judge import gives_answer, is_echo, telling_aliases
 
 SYSTEM = "Answer in one short sentence."
 AT_ONCE = 32
+QUEUE_SECONDS = 3600  # on a CPU, a rating waits long behind the others
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def main(
     threshold: Annotated[list[float] | None, typer.Option()] = None,
     all_aliases: Annotated[bool, typer.Option(help="Count aliases that the question itself has.")] = False,
 ) -> None:
-    rows = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()][:limit]
+    rows = [json.loads(line) for line in file.read_bytes().splitlines()][:limit]
     engine = CachedEngine(model)
 
     async def outcome(guard: Guard, seed: int, slots: asyncio.Semaphore) -> Outcome | None:
@@ -91,7 +92,7 @@ def main(
         slots = asyncio.Semaphore(AT_ONCE)
         async with aclosing(engine):
             for base in threshold or [DEFAULT_THRESHOLDS[method]]:
-                guard = Guard(engine, Settings(method=method, threshold=base))
+                guard = Guard(engine, Settings(method=method, threshold=base, check_timeout=QUEUE_SECONDS))
                 await guard.probe()
                 tasks = [asyncio.create_task(outcome(guard, seed, slots)) for seed in range(len(rows))]
                 outcomes = [await task for task in track(tasks, "Answering", transient=True)]

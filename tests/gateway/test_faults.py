@@ -138,6 +138,20 @@ def test_a_silent_engine_times_out_and_is_aborted(configured, vllm):
     wait_until(lambda: vllm.open_streams == 0)
 
 
+@pytest.mark.parametrize("after", [HANG, ConnectionError("reset")])
+def test_nothing_after_the_streams_end_matters(client, vllm, after):
+    vllm.reply = [*vllm.reply, after]
+    assert client.chat.completions.create(**chat_body()).choices[0].finish_reason == "stop"
+
+
+def test_a_proxy_is_not_asked_for_loopback(configured, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+        patch.setenv("no_proxy", "")
+        with configured() as client:
+            assert httpx2.get(client.base_url.join("/ready"), trust_env=False).status_code == 200
+
+
 def test_a_failed_check_is_not_worth_a_retry(http, vllm):
     vllm.reply = [chunk({"content": text_of(STONER)}), *ending()]
     response = http.post("chat/completions", json=chat_body())

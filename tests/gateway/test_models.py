@@ -40,6 +40,16 @@ def test_a_locked_gateway_offers_no_way_round(configured, vllm):
     assert vllm.requests == []
 
 
+@pytest.mark.parametrize(("model", "engine_model"), [("tuned", "tuned"), ("base", "base"), (None, "base")])
+def test_a_named_model_stands_in_for_the_engine_model_of_its_name(configured, vllm, model, engine_model):
+    with configured(action="annotate", models={engine_model: {"action": "mask"}}) as client:
+        assert (
+            "[Uncertain]"
+            in client.chat.completions.create(**chat_body(model=model)).choices[0].message.content
+        )
+    assert vllm.requests[0]["model"] == engine_model
+
+
 def test_a_request_without_a_model_gets_the_default(http):
     assert http.post("chat/completions", json=chat_body(model=None)).json()["model"] == "base"
 

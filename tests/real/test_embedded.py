@@ -7,13 +7,14 @@ import openai
 import pytest
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, MistralConfig
 
 from demur.core.errors import ConfigError, EngineError
 from demur.engines.local.batch import Batch
 from demur.engines.local.engine import LocalEngine
 from demur.engines.local.params import Params
 from demur.engines.local.prompt import PromptEncoder
+from demur.engines.local.scheduler import MAX_BATCH, MAX_ROWS_PER_REQUEST
 from demur.engines.protocol import Delta, Generation
 from support.adapter import SMALL_MODEL
 
@@ -97,9 +98,38 @@ def test_requests_share_their_passes_and_their_prefix(engine, passes):
     assert [1, 1, 1, 1] in passes
 
 
+def test_a_large_n_leaves_room_for_others(engine, passes):
+    together(engine, greedy("Tell a story.", n=MAX_BATCH, max_tokens=2))
+    assert max(map(len, passes)) == MAX_ROWS_PER_REQUEST
+
+
+def test_a_sliding_window_gives_the_same_in_a_batch(tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = MistralConfig(
+        vocab_size=len(tokenizer), num_hidden_layers=2, sliding_window=16, initializer_range=0.5, **sizes
+    )
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    model = str(tmp_path)
+    engine = LocalEngine(model, {}, "float32")
+    short = greedy("Say one thing. " * 5, model)
+    others = [
+        Generation(model, [{"role": "system", "content": f"{at} long. " * 20}], short.params) for at in "abc"
+    ]
+    (alone,) = together(engine, short)
+    batched = together(engine, *others, short)[-1]
+    asyncio.run(engine.aclose())
+    assert [d.tokens[0].logprob for d in batched] == pytest.approx(
+        [d.tokens[0].logprob for d in alone], abs=1e-3
+    )
+
+
 def test_closing_a_stream_frees_its_place(engine, passes):
     async def leave_early():
         async with aclosing(engine.generate(greedy("Tell a long story.", max_tokens=500))) as events:
+            await anext(events)
             await anext(events)
 
     asyncio.run(leave_early())
@@ -163,6 +193,10 @@ def test_a_started_reply_is_continued(embedded):
         ),
         (
             {"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "nope"}}}},
+            "response_format",
+        ),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": {"maximum": 10**30}}}},
             "response_format",
         ),
         ({"response_format": {"type": "yaml"}}, "response_format"),

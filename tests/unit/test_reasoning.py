@@ -41,6 +41,13 @@ def test_the_reasonings_logprobs_stay_hidden_when_nothing_is_masked():
     assert "".join(entry["token"] for entry in release.delta.logprob_entries) == ANSWER
 
 
+def test_tokens_of_reasoning_that_the_engine_hid_stay_hidden():
+    release = guarded(
+        [delta(tokens=tokens_of("Perhaps Zola did.")), *deltas_of("I cannot say.")], top_logprobs=0
+    )
+    assert "".join(entry["token"] for entry in release.delta.logprob_entries) == "I cannot say."
+
+
 def test_reasoning_without_logprobs_does_not_fail_the_answer():
     assert shown(reasoned("Let me think it over, " * 5, STONER, with_tokens=False)).endswith(
         "by [Uncertain]."

@@ -29,6 +29,11 @@ def test_flags_come_before_variables_and_variables_before_the_file(monkeypatch):
     assert (settings.host, settings.port, settings.lock) == ("flag", 2, True)
 
 
+def test_a_threshold_in_the_file_stays_with_the_files_method():
+    assert loaded("method = 'taa'\nthreshold = 0.9", method="logprob").threshold is None
+    assert loaded("method = 'taa'\nthreshold = 0.9", method="taa").threshold == 0.9
+
+
 def test_a_table_in_a_variable_is_json(monkeypatch):
     monkeypatch.setenv("DEMUR_MODELS", '{"Careful": {"action": "cut"}}')
     assert load_settings({}).models["Careful"].action == "cut"
@@ -44,6 +49,7 @@ def test_a_table_in_a_variable_is_json(monkeypatch):
         ("threshold = true", "threshold in demur.toml"),
         ("threshold = 0,3", "demur.toml is not TOML.*line 1"),
         ("action = 'hide'", "action in demur.toml: .*'mask'"),
+        ("[models.qwen2.5]", "needs quotes"),
         ("marker = ''", "marker in demur.toml"),
         ("upstream = 'localhost:8000'", "upstream in demur.toml"),
         ("upstream = 'http://localhost/v1'\n[adapters]\na = 'b'", "--lora-modules"),
@@ -95,7 +101,7 @@ def test_a_bad_prompt_is_named(tmp_path, name, text):
 
 def test_a_named_model_builds_on_the_defaults_and_a_request_on_both():
     settings = loaded(NAMED)
-    route = find_route(settings, "careful", PolicyChanges(adaptive=False))
+    route = find_route(settings, "careful", "base", PolicyChanges(adaptive=False))
     assert (route.engine_model, route.policy) == ("tuned", Policy("cut", "logprob", 0.4, adaptive=False))
     assert route.with_defaults({"temperature": None}) == {"temperature": 0, "max_tokens": 50}
     own = {"temperature": 1, "max_completion_tokens": 9}
@@ -104,7 +110,7 @@ def test_a_named_model_builds_on_the_defaults_and_a_request_on_both():
 
 def test_a_threshold_does_not_carry_over_to_another_method():
     assert (
-        find_route(loaded(NAMED), "base", PolicyChanges(method="taa")).policy.threshold
+        find_route(loaded(NAMED), "base", "base", PolicyChanges(method="taa")).policy.threshold
         == DEFAULT_THRESHOLDS["taa"]
     )
 
@@ -115,12 +121,11 @@ def test_a_threshold_does_not_carry_over_to_another_method():
 @pytest.mark.parametrize("model", ["careful", "base"])
 def test_the_lock_refuses_any_change(model, change):
     settings = loaded("lock = true" + NAMED)
-    assert find_route(settings, model, PolicyChanges(threshold=0.4)).policy.threshold == 0.4
+    assert find_route(settings, model, "base", PolicyChanges(threshold=0.4)).policy.threshold == 0.4
     with pytest.raises(RequestError, match="locked"):
-        find_route(settings, model, PolicyChanges(**change))
+        find_route(settings, model, "base", PolicyChanges(**change))
 
 
-@pytest.mark.parametrize("model", ["tuned", None])
-def test_hidden_models_cannot_be_asked(model):
+def test_hidden_models_cannot_be_asked():
     with pytest.raises(UnknownModelError, match=r"Use one of: careful\.$"):
-        find_route(loaded("hide_engine_models = true" + NAMED), model)
+        find_route(loaded("hide_engine_models = true" + NAMED), "tuned", "base")

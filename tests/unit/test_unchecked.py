@@ -42,6 +42,7 @@ def test_json_and_forced_replies_pass_whole(script, params, reason, action):
     "params",
     [
         {"response_format": {"type": "text"}},
+        {"response_format": {"type": "structural_tag", "structures": [], "triggers": []}},
         {"structured_outputs": {"disable_any_whitespace": True}},
         {"tools": TOOLS, "tool_choice": "auto"},
         {"tools": TOOLS, "tool_choice": "required"},

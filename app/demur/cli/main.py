@@ -21,7 +21,7 @@ app.command()(ask)
 
 def main() -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s")
-    for name in ("demur", "uvicorn.access"):
+    for name in ("demur", "uvicorn"):
         logging.getLogger(name).setLevel(logging.INFO)
     try:
         app()

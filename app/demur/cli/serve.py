@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import socket
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 from typing import Annotated
 
 import uvicorn
@@ -20,6 +21,8 @@ from demur.guard.guard import Guard
 from demur.guard.startup import check_and_describe
 
 log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 20  # for open requests, once the process is told to stop
 
 
 def serve(
@@ -38,7 +41,7 @@ def serve(
         flags | {"method": method, "threshold": threshold, "host": host, "port": port}, config
     )
     # The port first, so that nobody waits for a download only to hear that it is taken.
-    with _bound(settings.host, settings.port) as listener:
+    with _bound(settings) as listener:
         asyncio.run(_run(open_engine(settings), settings, listener))
 
 
@@ -46,21 +49,29 @@ async def _run(engine: Engine, settings: Settings, listener: socket.socket) -> N
     async with aclosing(engine):
         guard = Guard(engine, settings)
         await check_and_describe(guard)
-        server = uvicorn.Server(uvicorn.Config(create_app(guard), log_config=None, lifespan="off"))
-        listener.listen()
+        app = create_app(guard)
+        config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS)
+        with _port_faults(settings):
+            listener.listen()
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info("Ready. Point an OpenAI client at http://%s:%d/v1", host, listener.getsockname()[1])
-        await server.serve([listener])
+        await uvicorn.Server(config).serve([listener])
 
 
-def _bound(host: str, port: int) -> socket.socket:
-    try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+def _bound(settings: Settings) -> socket.socket:
+    with _port_faults(settings):
+        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = found[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. See --host and --port."
-        ) from None
     return listener
+
+
+@contextmanager
+def _port_faults(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f"{settings.host}:{settings.port}"
+        raise ConfigError(f"Cannot listen on {where}: {error.strerror}. See --host and --port.") from None

@@ -1,6 +1,7 @@
 """Gathers the settings: flags first, then `DEMUR_*` variables, then `demur.toml`."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 
@@ -29,13 +30,18 @@ def load_settings(flags: JsonObject, file: Path | None = None) -> Settings:
         "the environment": _from_variables(),
         str(file): _from_file(file) if file else {},
     }
+    values: JsonObject = {}
+    for source in reversed(sources.values()):
+        if "method" in values and source.get("method", values["method"]) != values["method"]:
+            values.pop("threshold", None)  # it was on the other method's scale
+        values |= source
     try:
-        return Settings.model_validate(
-            {k: v for source in reversed(sources.values()) for k, v in source.items()}
-        )
+        return Settings.model_validate(values)
     except ValidationError as error:
         path, problem = first_problem(error)
         origin = next((origin for origin, source in sources.items() if path.split(".")[0] in source), None)
+        if problem == "unknown key" and re.match(r"models\.[^.]*\d\.\d", path):
+            problem += '. A name with a dot needs quotes: [models."llama3.1"]'
         raise ConfigError(f"{path} in {origin}: {problem}" if origin else problem) from None
 
 

@@ -10,7 +10,7 @@ from demur.policy.policy import Policy, PolicyChanges
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    engine_model: str | None  # None is the engine's default
+    engine_model: str
     policy: Policy
     sampling: JsonObject
 
@@ -23,11 +23,12 @@ class Route:
         }
 
 
-def find_route(settings: Settings, name: str | None, changes: PolicyChanges | None = None) -> Route:
-    named = settings.models.get(name or "")
+def find_route(settings: Settings, name: str, fallback: str, changes: PolicyChanges | None = None) -> Route:
+    """`fallback` is the engine model for a named model that gives none."""
+    named = settings.models.get(name)
     if named is None:
         if settings.hide_engine_models:
-            raise UnknownModelError(name or "", list(settings.models))
+            raise UnknownModelError(name, list(settings.models))
         named = NamedModel(model=name)
     configured = Policy().changed(settings).changed(named)
     policy = configured.changed(changes) if changes else configured
@@ -37,4 +38,4 @@ def find_route(settings: Settings, name: str | None, changes: PolicyChanges | No
             param="abstention",
             code="policy_locked",
         )
-    return Route(named.model or settings.model, policy, named.sampling.model_dump(exclude_none=True))
+    return Route(named.model or fallback, policy, named.sampling.model_dump(exclude_none=True))

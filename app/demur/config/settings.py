@@ -42,12 +42,19 @@ class Settings(PolicyChanges):
     models: dict[str, NamedModel] = Field(default_factory=dict)
     lock: bool = False
     hide_engine_models: bool = False
-    marker: str = Field(MARKER, pattern=r"^\S([^\r\n|]*\S)?$")
+    marker: str = MARKER
     show_reasoning: bool = False
     on_skip: Literal["pass", "error"] = "pass"
     on_failure: Literal["error", "pass"] = "error"
     check_timeout: float = Field(300, gt=0)
     prompts: DirectoryPath | None = None
+
+    @field_validator("marker")
+    @classmethod
+    def _fits_a_table_cell(cls, marker: str) -> str:
+        if not marker.strip() or any(character in marker for character in "\r\n|"):
+            raise ValueError("must be one line of text, without a pipe")
+        return marker
 
     @field_validator("upstream_key")
     @classmethod

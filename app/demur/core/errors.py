@@ -1,5 +1,7 @@
 """Errors, classed by whose fault they are."""
 
+import logging
+
 
 class DemurError(Exception):
     """Its message is meant for a person, and never holds text of a reply."""
@@ -68,3 +70,8 @@ class CheckError(DemurError):
 
     status = 502
     code = "check_failed"
+
+
+def log_unforeseen(log: logging.Logger, error: Exception) -> None:
+    """Logs where it was raised. Its message is left out, since that could quote a reply."""
+    log.error("Failed with %s", type(error).__name__, exc_info=(Exception, Exception(), error.__traceback__))

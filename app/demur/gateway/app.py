@@ -58,7 +58,8 @@ async def _on_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         hint = "" if request.url.path.startswith("/v1/") else " A client's base URL must end in /v1."
         message = f"{error.detail}: {request.method} {request.url.path}.{hint}"
-        error = RequestError(message, status=error.status_code)
-    elif isinstance(error, ClientDisconnect):
-        error = RequestError("The request's body broke off.")
-    return error_response(reported(error))
+        response = error_response(RequestError(message, status=error.status_code))
+        response.headers.update(error.headers or {})
+        return response
+    is_cut_short = isinstance(error, ClientDisconnect)
+    return error_response(RequestError("The request's body broke off.") if is_cut_short else reported(error))

@@ -24,7 +24,7 @@ async def chat_completion(guard: Guard, body: JsonObject) -> Response:
     envelope = {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
         "created": int(time.time()),
-        "model": chat.model or await guard.catalog.default_model(),
+        "model": chat.model or await guard.catalog.default_name(),
     }
     if not chat.stream:
         return JsonReply(lambda: _completion(guard.reply(request), envelope, chat))

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from demur.config.routes import Route, find_route
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError, EngineUnavailableError
 from demur.engines.protocol import Engine, ModelInfo
+from demur.policy.policy import PolicyChanges
 
 
 class Catalog:
@@ -31,17 +33,26 @@ class Catalog:
 
     async def listing(self) -> list[ModelInfo]:
         await self.refresh()
-        default = await self.default_model()
         listed = {} if self._settings.hide_engine_models else dict(self._known)
-        for name, named in self._settings.models.items():
-            if target := self._known.get(named.model or default):
+        for name in self._settings.models:
+            if target := self._known.get((await self.route(name)).engine_model):
                 listed[name] = replace(target, name=name, parent=None)
         return list(listed.values())
 
     async def default_model(self) -> str:
-        if not (self._settings.model or self._known):
+        if not self._known:
             await self.refresh()
         return self._settings.model or next(iter(self._known))
+
+    async def default_name(self) -> str:
+        """What a request without `model` gets."""
+        hidden = self._settings.hide_engine_models
+        return next(iter(self._settings.models)) if hidden else await self.default_model()
+
+    async def route(self, name: str | None, changes: PolicyChanges | None = None) -> Route:
+        default = await self.default_model()
+        name = name or await self.default_name()
+        return find_route(self._settings, name, name if name in self._known else default, changes)
 
     async def base_of(self, model: str) -> str:
         if model not in self._known:  # vLLM can load an adapter at any time

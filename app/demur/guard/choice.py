@@ -31,7 +31,6 @@ class Plan:
     settings: Settings
     question: Question
     top_logprobs: int | None  # that the client asked for
-    has_stop_strings: bool
 
 
 class ChoiceGuard:
@@ -47,21 +46,22 @@ class ChoiceGuard:
             else Check(plan.policy, signal_or_skip, plan.settings, self._logprobs)
         )
         self._shown_thinking = 0  # characters of a <think> block before the answer
-        self._has_reasoned = False
         self._called_tools = False
 
     async def feed(self, delta: Delta) -> Release | None:
         if self._plan.policy.action == "off":
             return self._released(delta)
-        # Held text goes out before a tool call does.
-        flush = bool(delta.finish_reason or delta.tool_calls)
+        calls_a_tool = bool(delta.tool_calls or delta.message_fields.get("function_call"))
+        self._called_tools |= calls_a_tool
+        flush = calls_a_tool or bool(delta.finish_reason)  # held text goes out before a tool call does
         reading = self._reader.feed(delta.text, delta.reasoning, delta.tokens, flush=flush)
-        self._has_reasoned |= bool(delta.reasoning or reading.thinking)
-        self._called_tools |= bool(delta.tool_calls)
         thinking = reading.thinking if self._shows_reasoning else ""
         self._shown_thinking += len(thinking)
         if self._logprobs:
             self._logprobs.add(delta.logprob_entries)
+            shown = reading.reasoned if self._shows_reasoning else []
+            for claim in shown if isinstance(self._check, Check) else shown + reading.claims:
+                self._logprobs.note(claim, removed=())
         answer = await self._checked(reading, flush=flush)
         return (
             self._enforced(delta, thinking + answer)
@@ -74,9 +74,6 @@ class ChoiceGuard:
             answer = await self._check.feed(reading.claims, reading.reasoned, flush=flush)
             self._check.refuse_if_skipped(called_tools=self._called_tools)
             return answer
-        if self._logprobs:
-            for claim in reading.claims:
-                self._logprobs.note(claim, removed=())
         return reading.answer
 
     def _as_it_came(self, delta: Delta) -> Release:
@@ -92,10 +89,7 @@ class ChoiceGuard:
         whole = {name: delta.message_fields[name] for name in _PASSED_WHOLE if delta.message_fields.get(name)}
         if not (text or finish_reason or delta.tool_calls or reasoning_fields or whole):
             return None
-        entries = []
-        if finish_reason and self._logprobs:
-            hid_reasoning = self._has_reasoned and not self._shows_reasoning
-            entries = self._logprobs.release(spell_more=hid_reasoning or self._plan.has_stop_strings)
+        entries = self._logprobs.release() if finish_reason and self._logprobs else []
         return self._released(
             Delta(
                 delta.index,

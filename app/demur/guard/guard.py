@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from demur.config.routes import Route, find_route
+from demur.config.routes import Route
 from demur.config.settings import Settings
 from demur.core.errors import CheckError
 from demur.core.prompts import Prompts
@@ -42,14 +42,12 @@ class Guard:
 
     async def reply(self, request: GuardRequest) -> AsyncGenerator[GuardEvent, None]:
         """The first event comes once the engine has accepted the request. Closing this aborts it."""
-        route = find_route(self.settings, request.model, request.abstention)
+        route = await self.catalog.route(request.model, request.abstention)
         policy = route.policy
         skip = self._skip_reason(policy, request)
-        generation = await self._generation(request, route)
+        generation = self._generation(request, route)
         question = read_question(request.messages, prefill_of(request) or "")
-        plan = Plan(
-            policy, self.settings, question, request.top_logprobs, bool(generation.params.get("stop"))
-        )
+        plan = Plan(policy, self.settings, question, request.top_logprobs)
         fault = None
         if not skip and policy.method == "logprob" and not (fault := await self.probe()):
             generation = replace(generation, top_logprobs=max(TOP_LOGPROBS, request.top_logprobs or 0))
@@ -89,13 +87,13 @@ class Guard:
             raise skip_refused(reason)
         return reason
 
-    async def _generation(self, request: GuardRequest, route: Route) -> Generation:
+    def _generation(self, request: GuardRequest, route: Route) -> Generation:
         messages = without_reports(request.messages)
         if route.policy.action != "off":
             earlier = len(messages) - (prefill_of(request) is not None)
             messages[:earlier] = without_markers(messages[:earlier], self.settings.marker)
         return Generation(
-            model=route.engine_model or await self.catalog.default_model(),
+            model=route.engine_model,
             messages=messages,
             params=route.with_defaults(request.params),
             top_logprobs=request.top_logprobs,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from demur.core.json import JsonObject
 from demur.policy.decision import Mark
 from demur.text.claims import Claim
+from demur.text.tokens import is_wordless
 
 
 def with_rivals(entries: Sequence[JsonObject], count: int) -> list[JsonObject]:
@@ -33,9 +34,13 @@ class HeldLogprobs:
             touches = any(mark.start < end and start < mark.end for mark in removed)
             (self._removed if overshoots or touches else self._shown).add(number)
 
-    def release(self, *, spell_more: bool) -> list[JsonObject]:
-        """`spell_more` says that the tokens hold text that the client did not get, such as reasoning."""
-        if not (self._withheld_any or spell_more):
-            return with_rivals(self._entries, self._rivals)
-        shown = [self._entries[number] for number in sorted(self._shown - self._removed)]
-        return with_rivals(shown, 0 if self._withheld_any else self._rivals)
+    def release(self) -> list[JsonObject]:
+        """Tokens can spell text that the client never got: reasoning, or the rest of a stop string."""
+        numbers = self._shown - self._removed
+        if self._withheld_any:
+            return with_rivals([self._entries[number] for number in sorted(numbers)], 0)
+        rest = range(min(numbers, default=len(self._entries)), len(self._entries))
+        entries = [
+            self._entries[at] for at in rest if at in numbers or is_wordless(self._entries[at]["token"])
+        ]
+        return with_rivals(entries, self._rivals)

@@ -8,7 +8,7 @@ from demur.core.messages import Message, text_of
 from demur.policy.policy import PolicyChanges
 from demur.policy.report import SkipReason
 
-_GRAMMAR_KINDS = ("json", "json_object", "regex", "choice", "grammar", "structural_tag")
+_JSON_FORMATS = ("json_object", "json_schema")
 # With these, the tokens no longer spell the reply.
 _UNCHECKABLE_FIELDS = ("echo", "return_tokens_as_token_ids")
 
@@ -24,13 +24,12 @@ class GuardRequest:
 
 def forced_format(params: JsonObject) -> SkipReason | None:
     """Whether a grammar will force the reply, which makes its tokens look certain."""
-    format_type = (params.get("response_format") or {}).get("type")
-    if format_type in ("json_object", "json_schema"):
-        return "json"
     structured = params.get("structured_outputs")
-    if isinstance(structured, dict) and any(structured.get(kind) for kind in _GRAMMAR_KINDS):
-        return "json" if structured.get("json") or structured.get("json_object") else "grammar"
-    return "grammar" if format_type == "structural_tag" else None
+    fields = structured.items() if isinstance(structured, dict) else ()
+    kinds = {kind for kind, value in fields if value not in (None, False)}
+    if kinds & {"json", "json_object"} or (params.get("response_format") or {}).get("type") in _JSON_FORMATS:
+        return "json"
+    return "grammar" if kinds & {"regex", "choice", "grammar"} else None
 
 
 def prefill_of(request: GuardRequest) -> str | None:

@@ -13,34 +13,30 @@ log = logging.getLogger(__name__)
 async def check_and_describe(guard: Guard) -> None:
     """Raises what waiting cannot mend. An engine that is still starting is only a warning."""
     settings = guard.settings
-    names = [*([] if settings.hide_engine_models else [None]), *settings.models]
-    routes = {name: find_route(settings, name) for name in names}
-    default = settings.model or "the engine's first model"
     try:
         await guard.catalog.verify()
-        default = await guard.catalog.default_model()
         fault = await guard.probe()
+        names = dict.fromkeys([await guard.catalog.default_name(), *settings.models])
+        routes = {name: await guard.catalog.route(name) for name in names}
     except EngineUnavailableError as error:
-        log.warning(
-            "%s Until it answers at %s, /ready and every request fail.", error.message, _address(guard)
-        )
-        fault = None
+        log.warning("%s Until it answers, /ready and every request fail. Check `upstream`.", error.message)
+        default, fault = settings.model or "the engine's default", None
+        names = dict.fromkeys([*([] if settings.hide_engine_models else [default]), *settings.models])
+        routes = {name: find_route(settings, name, default) for name in names}
     if fault:
-        needed = any(
-            route.policy.method == "logprob" and route.policy.action != "off" for route in routes.values()
-        )
-        if needed and settings.on_failure == "error":
+        policies = [route.policy for route in routes.values() if route.policy.action != "off"]
+        if settings.on_failure == "error" and any(policy.method == "logprob" for policy in policies):
             raise ConfigError(fault)
         log.warning("%s", fault)
     for name, route in routes.items():
-        _describe(name, route.engine_model or default, route)
+        _describe(name, route)
 
 
-def _describe(name: str | None, model: str, route: Route) -> None:
-    policy = route.policy
+def _describe(name: str, route: Route) -> None:
+    model, policy = route.engine_model, route.policy
     log.info(
         "Model %s: action %s, method %s, threshold %g (%s)",
-        f"{name} ({model})" if name else model,
+        name if name == model else f"{name} ({model})",
         policy.action,
         policy.method,
         policy.threshold,
@@ -51,8 +47,3 @@ def _describe(name: str | None, model: str, route: Route) -> None:
         log.warning(
             "That threshold was not fitted to %s. Try it on your own questions with `demur ask`.", model
         )
-
-
-def _address(guard: Guard) -> str:
-    url = guard.settings.upstream
-    return f"{url.host}:{url.port}" if url else "all"

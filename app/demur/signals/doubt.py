@@ -52,9 +52,9 @@ class Doubts:
 
     def ignorance(self, word: Word) -> float:
         """The doubt of the likeliest token at the word's start, whichever was sampled."""
-        tokens = self._within(word.start, word.end)[:1]
-        best = max((option.logprob for token in tokens for option in (token, *token.rivals)), default=0)
-        return max(0, -best)
+        tokens = self._within(word.start, word.end)
+        options = [tokens[0].logprob, *(rival.logprob for rival in tokens[0].rivals)] if tokens else [0]
+        return -min(0, max(options))
 
     def before(self, span: Span) -> list[float]:
         """Of the function words that lead up to the span. "The" can already rule out France."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from demur.core.errors import CheckError, ContextLengthError, DemurError
+from demur.core.errors import CheckError, ContextLengthError, DemurError, EngineUnavailableError
 from demur.core.messages import Message, text_of
 from demur.core.prompts import Prompts, as_text
 from demur.engines.protocol import Delta, Engine, Generation
@@ -78,7 +78,9 @@ class TaaSignal:
                 turns = turns[len(turns) // 2 :]
             except DemurError as error:
                 # The engine's own words could quote the prompt, which holds the unchecked reply.
-                raise CheckError(f"The engine did not rate the reply ({error.code}).") from None
+                status = error.status if isinstance(error, EngineUnavailableError) else None
+                message = f"The engine did not rate the reply ({error.code})."
+                raise CheckError(message, status=status, retry_after=error.retry_after) from None
 
     async def _complete(self, prompt: str, pattern: str) -> str:
         generation = Generation(self._model, [{"role": "user", "content": prompt}], _PARAMS, pattern=pattern)

@@ -10,11 +10,10 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from demur.text.tokens import Token
+from demur.text.tokens import Token, is_special
 
 MAX_GAP = 40  # characters without a token, past which text and tokens do not find each other again
 _ANCHOR = 10  # characters that must agree after a mismatch
-_SPECIAL = re.compile(r"<[^\s<>]+>|\[/?[A-Z_]+\]")
 _UNSPELLED = re.compile(r"[\s\ufffd]*")  # parsers strip whitespace, and U+FFFD has an empty token
 
 
@@ -73,7 +72,7 @@ class Aligner:
                     return False
                 self._place(start, start + len(found))
                 return True
-        if _SPECIAL.fullmatch(spelling):
+        if is_special(spelling):
             self._skip()
             return True
         return self._find_again(flush)
@@ -83,7 +82,7 @@ class Aligner:
         window = self._text[self._at : self._at + MAX_GAP + _ANCHOR]
         anchor = ""
         for _, token in self._waiting:
-            anchor = (anchor + ("" if _SPECIAL.fullmatch(token.text) else token.text)).lstrip()
+            anchor = (anchor + ("" if is_special(token.text) else token.text)).lstrip()
             if len(anchor) >= _ANCHOR:
                 break
         if not flush and (len(anchor) < _ANCHOR or len(window) < MAX_GAP + _ANCHOR):

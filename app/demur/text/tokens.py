@@ -1,8 +1,11 @@
 """A generated token and its probability."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
+
+_SPECIAL = re.compile(r"<[^\s<>]+>|\[/?[A-Z_]+\]")
 
 
 class Rival(NamedTuple):
@@ -23,3 +26,12 @@ class Token:
     @property
     def probability(self) -> float:
         return math.exp(self.logprob)
+
+
+def is_special(spelling: str) -> bool:
+    """Whether a token looks like `<|im_end|>` or `[/INST]`."""
+    return bool(_SPECIAL.fullmatch(spelling))
+
+
+def is_wordless(spelling: str) -> bool:
+    return is_special(spelling) or not any(map(str.isalnum, spelling))

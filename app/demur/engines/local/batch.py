@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 
 from demur.engines.local.loading import LoadedModel
-from demur.engines.local.prefixes import States
+from demur.engines.local.prefixes import States, length_of
 
 
 class Batch:
@@ -16,7 +16,7 @@ class Batch:
         """One row for each past, which is empty for a sequence that starts afresh."""
         self._model = model
         self._adapter_ids = list(adapter_ids)
-        lengths = [past[0].shape[1] if past else 0 for past in pasts]
+        lengths = [length_of(past) for past in pasts]
         self._mask = self._left_padded([[1] * length for length in lengths])
         self._cache = DynamicCache()
         width, longest = max(lengths), pasts[lengths.index(max(lengths))]

@@ -15,6 +15,8 @@ from demur.engines.local.sampler import Sampler
 from demur.engines.local.scheduler import Scheduler
 from demur.engines.protocol import Delta, EngineEvent, Generation, ModelInfo, ReplyInfo, usage_of
 
+DEFAULT_MAX_TOKENS = 1024  # a small model can repeat itself for the whole context
+
 
 class LocalEngine:
     def __init__(self, name: str, adapters: Mapping[str, Path], dtype: str = "auto") -> None:
@@ -45,6 +47,7 @@ class LocalEngine:
         choices = await asyncio.to_thread(self._prepare, generation, emit)
         self._scheduler.submit(choices)
         try:
+            yield ReplyInfo()  # accepted, though it may wait for its turn
             unfinished = len(choices)
             while unfinished:
                 event = await events.get()
@@ -75,6 +78,7 @@ class LocalEngine:
                 param="messages",
             )
         grammar = self._grammars.compile(generation.pattern, params.response_format)
+        default_limit = room if generation.pattern else DEFAULT_MAX_TOKENS  # a pattern has its own end
         return [
             Choice(
                 model=self._model,
@@ -82,7 +86,7 @@ class LocalEngine:
                 adapter_id=self._adapter_ids[generation.model],
                 prompt=prompt,
                 sampler=Sampler(params, index, grammar.copy() if grammar else None),
-                max_tokens=min(room, params.max_completion_tokens or params.max_tokens),
+                max_tokens=min(room, params.max_completion_tokens or params.max_tokens or default_limit),
                 stops=[stop for stop in params.stop if stop],
                 top_logprobs=generation.top_logprobs,
                 emit=emit,

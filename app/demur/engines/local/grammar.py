@@ -1,6 +1,7 @@
 """Constrains a reply to a regular expression or to JSON."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 from llguidance import LLMatcher, LLTokenizer
@@ -57,9 +58,15 @@ def _json_grammar(response_format: JsonObject) -> str:
         case _:
             raise _bad_format("expected the type text, json_object, or json_schema with `json_schema.schema`")
     # Given free whitespace, a small model can write nothing else until its tokens run out.
-    return LLMatcher.grammar_from_json_schema(
-        schema, overrides={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-    )
+    spacing: Any = {
+        "whitespace_flexible": False,
+        "item_separator": ", ",
+        "key_separator": ": ",
+    }
+    try:
+        return LLMatcher.grammar_from_json_schema(schema, overrides=spacing)
+    except ValueError as error:
+        raise _bad_format(str(error)) from error
 
 
 def _bad_format(problem: str) -> RequestError:

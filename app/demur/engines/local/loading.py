@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftConfig, PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from demur.core.errors import ConfigError
@@ -55,9 +55,9 @@ def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedMode
     for adapter, path in adapters.items():
         try:
             network = _with_adapter(network, path, adapter_ids[adapter])
-        except (OSError, RuntimeError, ValueError) as error:
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
-            raise ConfigError(f"Adapter {adapter!r} does not fit {name}: {cause}") from error
+            raise ConfigError(f"Adapter {adapter!r} cannot be loaded on {name}: {cause}") from error
     speed_up_on_amd(network)
     return LoadedModel(
         network=network.eval(),
@@ -80,6 +80,9 @@ def _best_dtype(device: str) -> torch.dtype:
 
 
 def _with_adapter(network: Any, path: Path, adapter_id: str) -> Any:
+    config = PeftConfig.from_pretrained(str(path))
+    if not isinstance(config, LoraConfig) or config.use_dora:
+        raise ValueError("only plain LoRA adapters can share a batch")
     if not isinstance(network, PeftModel):
         return PeftModel.from_pretrained(network, str(path), adapter_name=adapter_id)
     network.load_adapter(str(path), adapter_name=adapter_id)

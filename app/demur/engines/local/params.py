@@ -28,7 +28,7 @@ class Params(BaseModel, allow_inf_nan=False):
     top_k: int = Field(0, ge=-1)
     seed: int | None = None
     stop: list[str] = []
-    max_tokens: int = Field(1024, ge=1)
+    max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     frequency_penalty: float = Field(0.0, ge=-2, le=2)

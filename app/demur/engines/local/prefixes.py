@@ -12,6 +12,14 @@ MAX_PROMPTS = 64
 States = list[torch.Tensor]
 
 
+def length_of(states: States) -> int:
+    return states[0].shape[1] if states else 0
+
+
+def first_tokens(states: States, count: int) -> States:
+    return [tensor[:, :count] for tensor in states] if count > 0 else []
+
+
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))
@@ -21,14 +29,14 @@ class PrefixCache:
     def __init__(self) -> None:
         self._states: OrderedDict[tuple[str, tuple[int, ...]], States] = OrderedDict()
 
-    def longest(self, adapter_id: str, prompt: Sequence[int]) -> tuple[int, States]:
-        """How many of the prompt's first tokens are known, and their states."""
+    def longest(self, adapter_id: str, prompt: Sequence[int]) -> States:
+        """The states of as many of the prompt's first tokens as are known."""
         lengths = {key: shared_length(key[1], prompt) for key in self._states if key[0] == adapter_id}
         if not any(lengths.values()):
-            return 0, []
+            return []
         key = max(lengths, key=lengths.__getitem__)
         self._states.move_to_end(key)
-        return lengths[key], [tensor[:, : lengths[key]] for tensor in self._states[key]]
+        return first_tokens(self._states[key], lengths[key])
 
     def store(self, adapter_id: str, prompt: tuple[int, ...], states: States) -> None:
         self._states[adapter_id, prompt] = states

@@ -7,17 +7,22 @@ from collections.abc import Sequence
 
 import torch
 
-from demur.core.errors import DemurError, EngineError
+from demur.core.errors import DemurError, EngineError, log_unforeseen
 from demur.engines.local.batch import Batch
 from demur.engines.local.choice import Choice
 from demur.engines.local.loading import LoadedModel
-from demur.engines.local.prefixes import PrefixCache, States, shared_length
+from demur.engines.local.prefixes import PrefixCache, States, first_tokens, length_of, shared_length
 
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 32
+MAX_ROWS_PER_REQUEST = 8  # so that a large `n` leaves room for others
+MAX_BATCH_TOKENS = (
+    32_768  # of padded prompts, which bounds the memory that one long prompt makes the rest take
+)
 MAX_PREFILL_TOKENS = 1024  # in one pass, padding included, unless a single prompt is longer
 MIN_SHARED_TOKENS = 8  # fewer are cheaper to compute again than to wait a pass for
+_FAILED = "The embedded engine failed. The server's log has the cause."
 
 
 class Scheduler:
@@ -43,9 +48,9 @@ class Scheduler:
             while self._receive():
                 try:
                     self._step()
-                except Exception:  # such as a lack of memory; the thread must outlive it
-                    log.exception("The embedded engine failed")
-                    self._fail_all("The embedded engine failed. The server's log has the cause.")
+                except Exception as error:  # such as a lack of memory; the thread must outlive it
+                    log_unforeseen(log, error)
+                    self._fail_all(_FAILED)
         self._fail_all("The embedded engine was stopped.")
 
     def _receive(self) -> bool:
@@ -64,38 +69,46 @@ class Scheduler:
 
     def _step(self) -> None:
         rows = [row for row, choice in enumerate(self._running) if not choice.done]
+        admitted = self._admit([self._running[row] for row in rows])
         joined: dict[Choice, States] = {}
-        while wave := self._next_wave(MAX_BATCH - len(rows) - len(joined), joined):
+        while wave := self._next_wave([choice for choice in admitted if choice not in joined]):
             joined |= self._prefill(wave)
         self._waiting = [choice for choice in self._waiting if not choice.done and choice not in joined]
         self._regroup(rows, joined)
         if self._batch:
             _advance(self._running, self._batch.feed([choice.generated[-1:] for choice in self._running]))
 
-    def _next_wave(self, room: int, joined: dict[Choice, States]) -> dict[Choice, tuple[int, States]]:
-        """Choices whose prompts are read in one pass, each with what the cache knows of it."""
-        wave: dict[Choice, tuple[int, States]] = {}
-        width = 0
+    def _admit(self, running: list[Choice]) -> list[Choice]:
+        """The waiting choices for which the batch has room, oldest first."""
+        members = list(running)
         for choice in self._waiting:
-            if len(wave) == room:
-                break
-            if choice.done or choice in joined:
+            if choice.done or sum(other.emit is choice.emit for other in members) >= MAX_ROWS_PER_REQUEST:
                 continue
-            # The last token is always read, since its output is the first thing to sample from.
-            known, past = self._prefixes.longest(choice.adapter_id, choice.prompt[:-1])
-            if any(_shares(choice, other) >= known + MIN_SHARED_TOKENS for other in wave):
-                continue
-            width = max(width, len(choice.prompt) - known)
-            if wave and width * (len(wave) + 1) > MAX_PREFILL_TOKENS:
+            width = max(len(member.prompt) for member in (*members, choice))
+            if len(members) == MAX_BATCH or (members and width * (len(members) + 1) > MAX_BATCH_TOKENS):
                 break
-            wave[choice] = known, past
-        return wave
+            members.append(choice)
+        return members[len(running) :]
 
-    def _prefill(self, wave: dict[Choice, tuple[int, States]]) -> dict[Choice, States]:
-        batch = Batch(
-            self._model, [choice.adapter_id for choice in wave], [past for _, past in wave.values()]
-        )
-        _advance(list(wave), batch.feed([choice.prompt[known:] for choice, (known, _) in wave.items()]))
+    def _next_wave(self, choices: list[Choice]) -> dict[Choice, States]:
+        """Choices whose prompts are read in one pass, each with the states that the cache has of it."""
+        wave: dict[Choice, States] = {}
+        width = 0
+        for choice in choices:
+            # The last token is always read, since its output is the first thing to sample from.
+            past = self._prefixes.longest(choice.adapter_id, choice.prompt[:-1])
+            if any(_shares(choice, other) >= length_of(past) + MIN_SHARED_TOKENS for other in wave):
+                continue
+            wider = max(width, len(choice.prompt) - length_of(past))
+            if wave and wider * (len(wave) + 1) > MAX_PREFILL_TOKENS:
+                break
+            wave[choice], width = past, wider
+        # Known tokens are read again in place of padding, which a sliding window would count inside a row.
+        return {choice: first_tokens(past, len(choice.prompt) - width) for choice, past in wave.items()}
+
+    def _prefill(self, wave: dict[Choice, States]) -> dict[Choice, States]:
+        batch = Batch(self._model, [choice.adapter_id for choice in wave], list(wave.values()))
+        _advance(list(wave), batch.feed([choice.prompt[length_of(past) :] for choice, past in wave.items()]))
         states = {choice: batch.states(row) for row, choice in enumerate(wave)}
         for choice in wave:
             self._prefixes.store(choice.adapter_id, choice.prompt, states[choice])
@@ -127,3 +140,6 @@ def _advance(choices: Sequence[Choice], logprobs: torch.Tensor) -> None:
             choice.advance(row)
         except DemurError as error:
             choice.fail(error)
+        except Exception as error:
+            log_unforeseen(log, error)
+            choice.fail(EngineError(_FAILED))

@@ -1,7 +1,8 @@
 """A pooled client for vLLM's chat API."""
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager, suppress
 
 import httpx2
 from pydantic import BaseModel, ValidationError
@@ -13,6 +14,8 @@ from demur.engines.protocol import EngineEvent, Generation, ModelInfo
 from demur.engines.remote.chunks import ChunkReader
 from demur.engines.remote.faults import refusal
 
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_DRAIN = 0.1
 _KEEP_ALIVE = 3.0  # vLLM closes an idle connection after 5 s, and one that is closing must not be reused
 
 
@@ -33,6 +36,7 @@ class RemoteEngine:
     ) -> None:
         self._client = httpx2.AsyncClient(
             base_url=url,
+            trust_env=httpx2.URL(url).host not in _LOOPBACK,  # a proxy has another loopback
             headers={"content-type": "application/json"}
             | ({"authorization": f"Bearer {key}"} if key else {}),
             timeout=httpx2.Timeout(idle_timeout, connect=connect_timeout),
@@ -50,9 +54,12 @@ class RemoteEngine:
                 "POST", "chat/completions", content=to_json(_body(generation))
             ) as reply:
                 await _raise_if_refused(reply)
-                async for event in httpx2.EventSource(reply):
-                    if event.data not in ("", "[DONE]"):
-                        for engine_event in chunks.read(event.data):
+                async with aclosing(aiter(httpx2.EventSource(reply))) as events:  # type: ignore[type-var]
+                    async for event in events:
+                        if event.data == "[DONE]":
+                            await _drain(events)
+                            break
+                        for engine_event in chunks.read(event.data) if event.data else ():
                             yield engine_event
         chunks.end()
 
@@ -90,6 +97,14 @@ def _body(generation: Generation) -> JsonObject:
     return body
 
 
+async def _drain(events: AsyncIterator[object]) -> None:
+    """Reads to the response's end, so that its connection can be used again. The reply is already whole."""
+    with suppress(TimeoutError, httpx2.RequestError):
+        async with asyncio.timeout(_DRAIN):
+            async for _ in events:
+                pass
+
+
 async def _raise_if_refused(reply: httpx2.Response) -> None:
     if reply.status_code != 200:
         raise refusal(reply.status_code, await reply.aread(), reply.headers.get("retry-after"))
@@ -105,5 +120,7 @@ def _transport_faults() -> Iterator[None]:
         raise EngineUnavailableError(
             "The engine has gone silent.", status=504, code="engine_timeout"
         ) from error
+    except httpx2.SSEError as error:
+        raise EngineError("The engine's reply is no stream of events. Check `upstream`.") from error
     except httpx2.RequestError as error:
         raise EngineError(f"The engine's reply broke off ({type(error).__name__}).") from error

@@ -44,4 +44,6 @@ def refusal(status: int, body: bytes, retry_after: str | None = None) -> DemurEr
         return EngineUnavailableError(
             f"The engine is busy: {message}", status=status, retry_after=retry_after
         )
+    if status in (502, 504):  # from a proxy in front of it
+        return EngineUnavailableError("The engine cannot be reached.")
     return EngineError(f"The engine failed with status {status}: {message}")
