@@ -70,11 +70,9 @@ def _show(reply: str, report: Report) -> None:
         table.add_row(Text(reply[span.start : span.end]), f"{span.confidence:.2f}", f"{span.threshold:.2f}")
         at = span.end
     console.print(text.append(reply[at:]), "", sep="\n", soft_wrap=True)
-    if report.status != "checked":
+    if report.confidence is None:
         console.print(Text(f"Not checked: {report.reason}"))
     elif doubtful:
         console.print(table)
-    elif report.confidence is None:
-        console.print("The answer makes no claim to check.")
     else:
         console.print(f"Nothing is doubtful. The lowest confidence is {report.confidence:.2f}.")

@@ -44,6 +44,7 @@ class Settings(PolicyChanges):
     hide_engine_models: bool = False
     marker: str = MARKER
     show_reasoning: bool = False
+    check_not_factual: bool = False
     on_skip: Literal["pass", "error"] = "pass"
     on_failure: Literal["error", "pass"] = "error"
     check_timeout: float = Field(300, gt=0)

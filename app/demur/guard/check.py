@@ -56,6 +56,8 @@ class Check:
         """`offset` is where the edited text starts in what the client got."""
         if not self._failure and (reason := self._skip_reason(called_tools=called_tools)):
             return unchecked_report(self._policy, reason)
+        if not self._failure and self._decider.weakest is None:
+            return unchecked_report(self._policy, "not_factual")
         return Report(
             status="failed" if self._failure else "checked",
             reason=self._failure,

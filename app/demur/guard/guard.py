@@ -12,14 +12,14 @@ from demur.engines.probe import logprob_fault
 from demur.engines.protocol import Engine, Generation, ReplyInfo
 from demur.guard.catalog import Catalog
 from demur.guard.choice import ChoiceGuard, Plan, Release
-from demur.guard.history import without_markers, without_reports
+from demur.guard.history import has_markers, without_markers, without_reports
 from demur.guard.requests import GuardRequest, forced_format, prefill_of, refuse_uncheckable, skip_refused
 from demur.policy.policy import Policy
 from demur.policy.report import SkipReason
 from demur.signals.logprob import TOP_LOGPROBS, LogprobSignal
 from demur.signals.protocol import FailedSignal, Signal
 from demur.signals.taa import TaaSignal
-from demur.text.question import read_question
+from demur.text.question import Question, read_question
 
 GuardEvent = Release | ReplyInfo
 
@@ -44,9 +44,9 @@ class Guard:
         """The first event comes once the engine has accepted the request. Closing this aborts it."""
         route = await self.catalog.route(request.model, request.abstention)
         policy = route.policy
-        skip = self._skip_reason(policy, request)
-        generation = self._generation(request, route)
         question = read_question(request.messages, prefill_of(request) or "")
+        skip = self._skip_reason(policy, request, question)
+        generation = self._generation(request, route)
         plan = Plan(policy, self.settings, question, request.top_logprobs)
         fault = None
         if not skip and policy.method == "logprob" and not (fault := await self.probe()):
@@ -78,14 +78,22 @@ class Guard:
                 if still_generating and not unfinished:
                     return  # all that is left has been cut
 
-    def _skip_reason(self, policy: Policy, request: GuardRequest) -> SkipReason | None:
+    def _skip_reason(self, policy: Policy, request: GuardRequest, question: Question) -> SkipReason | None:
         if policy.action == "off":
             return "off"
         refuse_uncheckable(request.params)
         reason = forced_format(request.params)
         if reason and self.settings.on_skip == "error":
             raise skip_refused(reason)
-        return reason
+        return reason or ("not_factual" if self._may_invent(request, question) else None)
+
+    def _may_invent(self, request: GuardRequest, question: Question) -> bool:
+        settings = self.settings
+        if not question.asks_for_invention or settings.check_not_factual or settings.on_skip == "error":
+            return False
+        # "Say that as a poem" must not bring back what an earlier turn withheld, nor hide a tool's facts.
+        has_tool_results = any(message["role"] == "tool" for message in request.messages)
+        return not (has_tool_results or has_markers(request.messages, settings.marker))
 
     def _generation(self, request: GuardRequest, route: Route) -> Generation:
         messages = without_reports(request.messages)

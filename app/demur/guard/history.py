@@ -33,6 +33,10 @@ def without_markers(messages: Sequence[Message], marker: str) -> list[Message]:
     return turns or list(messages)
 
 
+def has_markers(messages: Sequence[Message], marker: str) -> bool:
+    return any(turn["role"] == "assistant" and _is_marked(text_of(turn), marker) for turn in messages)
+
+
 def _is_marked(text: str, marker: str) -> bool:
     return marker in text or ABSTENTION in text
 

@@ -6,7 +6,7 @@ from typing import Literal
 from demur.policy.policy import Action, Method, Policy
 
 Status = Literal["checked", "skipped", "failed"]
-SkipReason = Literal["off", "json", "tool_call", "grammar"]
+SkipReason = Literal["off", "json", "tool_call", "grammar", "not_factual"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,12 +14,14 @@ from demur.text.words import Word, read_words, title_end
 
 # Courtesies, questions and announcements. Only their names and numbers can be wrong.
 _CONVERSATIONAL = re.compile(
-    r"""\W*+(?:(?:sure|certainly|of\ course|absolutely|hello|hi|hey|ok|okay|well|sorry)(?:\ there)?\b\W*+)?
+    r"""\W*+(?:(?: sure | certainly | of\ course | absolutely | hello | hi | hey | ok | okay | well | sorry
+        | oh | wow | however )(?:\ there)?\b\W*+){0,2}
     (?: $
       | (?: I['’]m | I['’]ll | I\ (?:am|can|cannot|do|don|will|hope|apologi[sz]e|need|understand)
-          | I(?:['’]d|\ would)\ (?:be|love) | my\ (?:name|purpose|apologies|pleasure|training) | as\ an\ AI
-          | thanks? | please | let | here(?!.*:\ *\w) | feel\ free | you['’]re\ welcome | no\ (?:need|problem)
-          | (?:that['’]s\ a\ )?(?:good|great)\ (?:question|morning|afternoon|evening|luck) )\b )
+          | I(?:['’]d|\ would)\ (?:be|love) | my\ (?:name|purpose|apologies|pleasure|training)
+          | as\ an\ AI | thanks? | please | let | here(?!.*:\ *\w) | feel\ free | you['’]re\ welcome
+          | no\ (?:need|problem) | cheers | congratulations | (?:good)?bye | take\ care
+          | (?:that['’]s\ a\ )?(?:good|great)\ (?:question|morning|afternoon|evening|night|luck) )\b )
     | .*[?:？：][\s*_]*+$""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -3,9 +3,14 @@
 import re
 from enum import Enum, auto
 from functools import lru_cache
+from importlib.metadata import distribution
+from pathlib import Path
 
 from stop_words import get_stop_words
-from textblob.en import lexicon as _english_tags
+
+# Read as a file, since importing TextBlob takes seconds: it loads NLTK, and that loads SciPy where it can.
+_LEXICON = Path(str(distribution("textblob").locate_file("textblob/en/en-lexicon.txt")))
+_english_tags = dict(re.findall(r"^(?!;;;)(\S+) (\S+)", _LEXICON.read_text(encoding="utf-8"), re.MULTILINE))
 
 
 class Role(Enum):

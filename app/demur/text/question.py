@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from demur.core.messages import Message, text_of
+from demur.text.purpose import asks_for_invention
 from demur.text.words import stems_in
 
 _PASSAGE_LENGTH = 600  # a longer message brings material of its own, besides the question
@@ -13,13 +14,13 @@ _OPTIONS = re.compile(
     r"(?:\b[^\s,;]++(?: [^\s,;]++)?[,;] ){0,5}(?:\b\S++ ){1,2}(?:or|vs\.?|versus)(?: \S++){1,3}"
     r"|(?<!\S)\(?[A-Ea-e][.)] [^\n]++"
 )
-# Requests for a piece of writing, and small talk. No one sentence of the reply is then the answer.
+# Requests for a piece of writing. No one sentence of the reply is then the answer.
 _OPEN_ENDED = re.compile(
-    r"\W*+(?:(?:please|can you|could you) )*(?:write|compose|draft|rewrite|rephrase|create|make|suggest|"
-    r"brainstorm|imagine|summari[sz]e|explain|describe|compare|list|show|tell me (?:a|about)|"
-    r"give me (?:an?|some)|"
-    r"how (?:do|can|should) (?:I|you|we)|how to|how are you)\b",
-    re.IGNORECASE,
+    r"""\W*+(?:(?:please|can\ you|could\ you)\ )*
+    (?: write | compose | draft | rewrite | rephrase | create | make | suggest | brainstorm | imagine
+      | summari[sz]e | explain | describe | compare | list | show | tell\ me\ (?:a|about)
+      | give\ me\ (?:an?|some) | how\ (?:do|can|should)\ (?:I|you|we) | how\ to )\b""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -27,6 +28,7 @@ _OPEN_ENDED = re.compile(
 class Question:
     given: frozenset[str] = frozenset()  # stems of the words that a reply can repeat without claiming them
     is_open_ended: bool = False
+    asks_for_invention: bool = False
     prefill: str = ""  # the start of a reply that the model is to continue
 
 
@@ -35,4 +37,4 @@ def read_question(messages: Sequence[Message], prefill: str = "") -> Question:
     # Where a message brings a passage or offers a choice, the answer is among its own words.
     has_passage = len(text) > _PASSAGE_LENGTH or "<source" in text or "\n\n" in text.strip()
     given = () if has_passage else stems_in(text) - stems_in(" ".join(_OPTIONS.findall(text)))
-    return Question(frozenset(given), bool(_OPEN_ENDED.match(text)), prefill)
+    return Question(frozenset(given), bool(_OPEN_ENDED.match(text)), asks_for_invention(text), prefill)

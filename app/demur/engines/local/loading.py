@@ -36,7 +36,9 @@ def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedMode
             raise ConfigError(f"Adapter {adapter!r}: {path} is not a PEFT adapter (no adapter_config.json).")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     dtype = _best_dtype(device) if dtype_name == "auto" else getattr(torch, dtype_name)
-    log.info("Loading %s on %s in %s", name, device, str(dtype).removeprefix("torch."))
+    log.info(
+        "Loading %s on %s in %s (a first run downloads it)", name, device, str(dtype).removeprefix("torch.")
+    )
     try:
         tokenizer: Any = AutoTokenizer.from_pretrained(name)
         network: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=device)

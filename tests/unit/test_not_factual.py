@@ -1,0 +1,58 @@
+import pytest
+
+from support.script import STONER, guarded, shown, text_of
+
+POEM = "Rain on {Avalon:0.01},\nsoft as {moths:0.01}."
+ASK_POEM = "Write a short poem about rain."
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        ASK_POEM,
+        "haiku about mondays pls",
+        "I need a toast for my sister's wedding",
+        "Tell me a joke",
+        "Rephrase this: the meeting was moved to Monday.",
+        "Make this sound friendlier: send it by 5.",
+        "What are some good names for a bakery?",
+        "Écris un poème sur la pluie.",
+    ],
+)
+def test_invention_and_rewrites_are_left_alone(question):
+    release = guarded(POEM, question)
+    assert release.delta.text == text_of(POEM)
+    assert (release.report.status, release.report.reason) == ("skipped", "not_factual")
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Write a short biography of John Williams.",
+        "Who wrote the poem Ozymandias?",
+        "Tell me the story of how penicillin was discovered.",
+        "Write an essay about poems of the First World War.",
+        "Write a poem, and tell me who wrote Stoner.",
+        "Give me ideas based on real events.",
+        "hey! thanks for the poem. when did Stoner come out",
+        "<source>By John Williams.</source> Rewrite it.",
+    ],
+)
+def test_a_request_that_touches_on_facts_is_checked(question):
+    assert "[Uncertain]" in shown(STONER, question)
+
+
+def test_a_greeting_is_skipped_and_a_fact_in_one_is_checked():
+    assert guarded("{Hello:0.1}! How can I {help:0.01}?", "Hi!").report.reason == "not_factual"
+    assert shown("Hello! I was reading {Kerouac:0.01}.", "Hi!") == "Hello! I was reading [Uncertain]."
+
+
+@pytest.mark.parametrize("settings", [{"check_not_factual": True}, {"on_skip": "error"}])
+def test_the_operator_can_have_them_checked(settings):
+    assert "[Uncertain]" in shown(POEM, ASK_POEM, settings=settings)
+
+
+@pytest.mark.parametrize("earlier", [("assistant", "It is by [Uncertain]."), ("tool", "By John Williams.")])
+def test_a_poem_is_no_way_round_after_a_marker_or_a_tool(earlier):
+    turns = [("user", "Who wrote Stoner?"), earlier, ("user", "Turn that into a poem. " + ASK_POEM)]
+    assert "[Uncertain]" in shown(STONER, [{"role": role, "content": text} for role, text in turns])
