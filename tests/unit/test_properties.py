@@ -130,6 +130,7 @@ def test_with_nothing_withheld_the_output_is_the_engines(script, action, thresho
 @given(scripts(INLINE), ENFORCING)
 def test_a_withheld_phrase_is_nowhere_from_then_on(script, action):
     script = script.partition("</think>\n")[2] or script.replace("<think>", "")
+    script = script.replace("\t", "")  # indented text is code, which is not withheld
     text = text_of(script)
     rivals = tuple(Rival(f" {name}", -9.0) for name in NAMES)
     engine_reply = whole(text, [Token(token.text, token.logprob, rivals) for token in tokens_of(script)])

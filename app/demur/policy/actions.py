@@ -57,15 +57,13 @@ class Mask(Editor):
 
     def _stretches(self, claim: Claim, marks: Sequence[Mark]) -> list[Mark]:
         """What each marker replaces. Neighbours share one, and none swallows Markdown's structure."""
+        text = claim.fragment.text
         stretches: list[Mark] = []
-        for mark in marks:
-            for run in self._runs(claim, mark):
-                if stretches and self._BETWEEN_NEIGHBOURS.fullmatch(
-                    claim.fragment.text, stretches[-1].end, run.start
-                ):
-                    stretches[-1] = stretches[-1].joined(run)
-                else:
-                    stretches.append(run)
+        for run in (run for mark in marks for run in self._runs(claim, mark)):
+            if stretches and self._BETWEEN_NEIGHBOURS.fullmatch(text, stretches[-1].end, run.start):
+                stretches[-1] = stretches[-1].joined(run)
+            else:
+                stretches.append(run)
         return stretches
 
     def _runs(self, claim: Claim, mark: Mark) -> Iterator[Mark]:
@@ -73,9 +71,8 @@ class Mask(Editor):
         runs = [[words[0]]]
         for word in words[1:]:
             last = runs[-1][-1]
-            if Role.MARKUP in (last.role, word.role) or self._STRUCTURE.search(
-                claim.fragment.text, last.end, word.start
-            ):
+            gap = claim.fragment.text[last.end : word.start]
+            if Role.MARKUP in (last.role, word.role) or self._STRUCTURE.search(gap):
                 runs.append([])
             runs[-1].append(word)
         for run in runs:
@@ -92,11 +89,10 @@ class Cut(Editor):
             return Edit(fragment.text, doubtful)
         if fragment.kind is Kind.PROSE:
             before = fragment.text[: fragment.lead]
-        else:  # the phrase must stand outside the code or the table
+        else:
             before = "" if fragment.starts_line else "\n"
-            before += (
-                f"{fragment.closer}\n" if fragment.closer else "" if fragment.kind is Kind.HEADING else "\n"
-            )
+            if fragment.kind is not Kind.HEADING:  # the phrase must stand outside the code or the table
+                before += f"{fragment.closer}\n"
         cause = _weakest(doubtful)
         return Edit(
             before + ABSTENTION,
@@ -128,10 +124,8 @@ class Drop(Editor):
                 self._gap += trail
             return Edit("")
         if withheld := [mark for mark in marks if mark.withheld]:
-            if fragment.kind is Kind.HEADING and "|" in words:
-                return self._kept(
-                    claim, self._mask.edit(claim, marks)
-                )  # no table survives without its first row
+            if fragment.kind is Kind.HEADING and "|" in words:  # no table survives without its first row
+                return self._kept(claim, self._mask.edit(claim, marks))
             self._last_was_dropped = self._dropped_any = True
             self._lead += fragment.text[: fragment.lead]
             if self._line_has_text and trail.endswith("\n"):

@@ -32,14 +32,14 @@ class ReplyReader:
         self._answer: _Part | None = None
         self._answer_claims = ClaimReader(question, marker)
         self._prefill = question.prefill
-        self._unspelled = ""  # reasoning for which no token has come
+        self._unspelled = ""  # reasoning for which no token has come; some servers send none
         self._has_tokens = False
 
     def feed(self, content: str, reasoning: str, tokens: Sequence[Token], *, flush: bool = False) -> Reading:
         thinking, answer = self._thinking.feed(content, flush=flush)
         aligned = ""
         if self._answer is None:
-            self._has_tokens |= bool(tokens and (reasoning or thinking or not answer))
+            self._has_tokens |= bool(thinking or (tokens and (reasoning or not answer)))
             self._unspelled += reasoning + thinking
             if self._has_tokens:
                 aligned, self._unspelled = self._unspelled, ""
