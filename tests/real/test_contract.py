@@ -147,7 +147,7 @@ def test_logprobs_spell_the_text_and_ignore_temperature(client):
 
 
 def test_characters_split_over_tokens_are_checked(client):
-    message = ask(client, "Translate to Chinese: I love Beijing.", {"threshold": 0}).choices[0].message
+    message = ask(client, "中国的首都是哪里？", {"threshold": 0}).choices[0].message
     assert not message.content.isascii()
     assert message.abstention["status"] == "checked"
 
