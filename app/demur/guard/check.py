@@ -15,7 +15,7 @@ from demur.policy.report import Report, ReportedSpan, SkipReason, unchecked_repo
 from demur.signals.protocol import Assessment, Signal
 from demur.text.blocks import Kind
 from demur.text.claims import Claim
-from demur.text.lexicon import Role
+from demur.text.words import has_text
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +54,9 @@ class Check:
 
     def report(self, offset: int, *, called_tools: bool) -> Report:
         """`offset` is where the edited text starts in what the client got."""
-        if not self._failure and (reason := self._skip_reason(called_tools=called_tools)):
-            return unchecked_report(self._policy, reason)
-        if not self._failure and self._decider.weakest is None:
-            return unchecked_report(self._policy, "not_factual")
+        reason = self._skip_reason(called_tools=called_tools)
+        if not self._failure and (reason or self._decider.weakest is None):
+            return unchecked_report(self._policy, reason or "not_factual")
         return Report(
             status="failed" if self._failure else "checked",
             reason=self._failure,
@@ -82,8 +81,7 @@ class Check:
 
     async def _edit(self, claims: list[Claim]) -> str:
         for claim in claims:
-            has_words = any(word.role is not Role.MARKUP for word in claim.words)
-            if has_words or claim.spans or claim.fragment.kind is Kind.JSON:
+            if has_text(claim.words) or claim.spans or claim.fragment.kind is Kind.JSON:
                 self._kinds.add(claim.fragment.kind)
                 self.refuse_if_skipped(called_tools=False)
         assessment = await self._assess(claims)

@@ -44,10 +44,9 @@ def _whole_calls(pieces: Iterable[JsonObject]) -> list[JsonObject]:
         calls[piece.get("index")].append(piece)
     whole = []
     for call in calls.values():
-        functions = [piece.get("function") or {} for piece in call]
-        arguments = "".join(function.get("arguments") or "" for function in functions)
-        function = _merged(functions) | {"arguments": arguments}
-        whole.append(without(_merged(call), "index") | {"function": function})
+        merged = without(_merged(call), "index")
+        arguments = "".join((piece.get("function") or {}).get("arguments") or "" for piece in call)
+        whole.append(merged | {"function": (merged.get("function") or {}) | {"arguments": arguments}})
     return whole
 
 

@@ -19,7 +19,7 @@ def without_markers(messages: Sequence[Message], marker: str) -> list[Message]:
     turns: list[Message] = []
     follows_a_gap = False
     for turn in messages:
-        if turn["role"] == "assistant" and _is_marked(text_of(turn), marker):
+        if has_markers([turn], marker):
             turn = with_text_changed(turn, lambda text: _unmarked(text, marker))
             # No stand-in takes the place of an empty turn: a model repeats that for the rest of the chat.
             if not (text_of(turn).strip() or turn.get("tool_calls")):

@@ -45,7 +45,7 @@ class Doubts:
         probabilities = [token.probability for token in tokens]
         if tokens:
             same, harmless = self._rival_shares(tokens[0], word)
-            probabilities[0] = (probabilities[0] + same) / max(1 - harmless, _LEAST)
+            probabilities[0] = (probabilities[0] + same) / (1 - harmless)
         if self._gap(word.start, word.end):
             probabilities.append(GAP_PROBABILITY)
         return [_doubt(probability) for probability in probabilities]

@@ -10,7 +10,7 @@ from demur.text.fragments import Fragment
 from demur.text.lexicon import Role
 from demur.text.question import Question
 from demur.text.spans import Span, SpanKind, find_spans
-from demur.text.words import Word, read_words, title_end
+from demur.text.words import Word, has_text, read_words, title_end
 
 # Courtesies, questions and announcements. Only their names and numbers can be wrong.
 _CONVERSATIONAL = re.compile(
@@ -96,8 +96,7 @@ class ClaimReader:
         words = read_words(text, fragment.lead, title, self._marker)
         repeated = frozenset(word.start for word in words if self._has_had(word))
         self._said.update(word.stem for word in words)
-        has_words = any(word.role is not Role.MARKUP for word in words)
-        states = has_words and not is_heading and not _CONVERSATIONAL.match(text, fragment.lead)
+        states = has_text(words) and not is_heading and not _CONVERSATIONAL.match(text, fragment.lead)
         spans = [
             span
             for span in find_spans(text, words, repeated)

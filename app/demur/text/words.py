@@ -1,5 +1,6 @@
 """Reads a fragment as words. A link, a formula or inline code is one word, since it cannot go in part."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -56,6 +57,11 @@ def stem_of(word: str) -> str:
     """Enough to tell that a word repeats another."""
     word = word.lower()
     return word[:-1] if len(word) > 3 and word.endswith("s") else word
+
+
+def has_text(words: Iterable[Word]) -> bool:
+    """Whether there is more than markup."""
+    return any(word.role is not Role.MARKUP for word in words)
 
 
 def stems_in(text: str) -> set[str]:

@@ -17,9 +17,7 @@ log = logging.getLogger(__name__)
 
 MAX_BATCH = 32
 MAX_ROWS_PER_REQUEST = 8  # so that a large `n` leaves room for others
-MAX_BATCH_TOKENS = (
-    32_768  # of padded prompts, which bounds the memory that one long prompt makes the rest take
-)
+MAX_BATCH_TOKENS = 32_768  # of padded prompts: one long prompt makes every row as wide
 MAX_PREFILL_TOKENS = 1024  # in one pass, padding included, unless a single prompt is longer
 MIN_SHARED_TOKENS = 8  # fewer are cheaper to compute again than to wait a pass for
 _FAILED = "The embedded engine failed. The server's log has the cause."

@@ -31,9 +31,7 @@ class _ModelList(BaseModel):
 
 
 class RemoteEngine:
-    def __init__(
-        self, url: str, key: str | None = None, connect_timeout: float = 5, idle_timeout: float = 120
-    ) -> None:
+    def __init__(self, url: str, key: str | None, connect_timeout: float, idle_timeout: float) -> None:
         self._client = httpx2.AsyncClient(
             base_url=url,
             trust_env=httpx2.URL(url).host not in _LOOPBACK,  # a proxy has another loopback
