@@ -54,6 +54,14 @@ def test_reasoning_without_logprobs_does_not_fail_the_answer():
     )
 
 
+@pytest.mark.parametrize("top_logprobs", [None, 0])
+def test_a_skipped_reply_leaves_its_reasoning_out_too(top_logprobs):
+    params = {"response_format": {"type": "json_object"}}
+    release = guarded(f"<think>{THOUGHT}</think>\n[1]", params=params, top_logprobs=top_logprobs)
+    assert (release.delta.text, release.report.status) == ("[1]", "skipped")
+    assert "Jack" not in repr(release)
+
+
 def test_reasoning_that_never_ends_releases_nothing():
     assert shown(deltas_of(f"<think>{THOUGHT}", finish_reason="length")) == ""
 

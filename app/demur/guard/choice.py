@@ -10,7 +10,7 @@ from demur.policy.policy import Policy
 from demur.policy.report import Report, SkipReason, unchecked_report
 from demur.signals.protocol import Signal
 from demur.text.question import Question
-from demur.text.reply import Reading, ReplyReader
+from demur.text.reply import Reading, ReplyReader, SkimReader
 
 _PASSED_WHOLE = ("refusal", "function_call")  # OpenAI's own, and no part of the prose
 
@@ -36,7 +36,6 @@ class Plan:
 class ChoiceGuard:
     def __init__(self, plan: Plan, signal_or_skip: Signal | SkipReason) -> None:
         self._plan = plan
-        self._reader = ReplyReader(plan.question, plan.settings.marker)
         self._shows_reasoning = plan.settings.show_reasoning or not plan.policy.enforces
         holds_logprobs = plan.policy.enforces and plan.top_logprobs is not None
         self._logprobs = HeldLogprobs(plan.top_logprobs or 0) if holds_logprobs else None
@@ -45,6 +44,8 @@ class ChoiceGuard:
             if isinstance(signal_or_skip, str)
             else Check(plan.policy, signal_or_skip, plan.settings, self._logprobs)
         )
+        needs_claims = isinstance(self._check, Check) or holds_logprobs
+        self._reader = ReplyReader(plan.question, plan.settings.marker) if needs_claims else SkimReader()
         self._shown_thinking = 0  # characters of a <think> block before the answer
         self._called_tools = False
 

@@ -22,6 +22,16 @@ class Reading:
     reasoned: list[Claim]  # of the reasoning
 
 
+class SkimReader:
+    """For a reply that nobody scores: it only sets the `<think>` block apart."""
+
+    def __init__(self) -> None:
+        self._thinking = ThinkingFilter()
+
+    def feed(self, content: str, reasoning: str, tokens: Sequence[Token], *, flush: bool = False) -> Reading:
+        return Reading(*self._thinking.feed(content, flush=flush), claims=[], reasoned=[])
+
+
 class ReplyReader:
     """Logprobs cover the reasoning too, so offsets count it first and then the answer."""
 
