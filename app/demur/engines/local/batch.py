@@ -1,7 +1,7 @@
 """Sequences that go through the network together, padded on the left to one length."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 import torch
 from torch.nn.functional import pad
@@ -9,6 +9,7 @@ from transformers import DynamicCache
 
 from demur.engines.local.loading import LoadedModel
 from demur.engines.local.prefixes import States, length_of
+from demur.engines.local.states import RoomyLayer
 
 
 class Batch:
@@ -19,14 +20,14 @@ class Batch:
         lengths = [length_of(past) for past in pasts]
         self._mask = self._left_padded([[1] * length for length in lengths])
         self._cache = DynamicCache()
+        self._cache.layer_class_to_replicate = RoomyLayer
         width, longest = max(lengths), pasts[lengths.index(max(lengths))]
         filled = [past or [tensor[:, :0] for tensor in longest] for past in pasts]
         stacked = (
             torch.stack([_padded(tensor, width) for tensor in tensors])
             for tensors in zip(*filled, strict=True)
         )
-        for layer, (keys, values) in enumerate(zip(stacked, stacked, strict=True)):
-            self._cache.update(keys, values, layer)
+        self._cache.layers += map(RoomyLayer, stacked, stacked)
 
     def feed(self, token_ids: Sequence[Sequence[int]]) -> torch.Tensor:
         """Reads more tokens for each row, and returns the logprobs of each row's next token."""
@@ -47,30 +48,28 @@ class Batch:
     def states(self, row: int) -> States:
         """A copy of the row's states, without padding."""
         real = self._mask[row].nonzero()[:, 0]
-        return [
-            tensor[row].index_select(1, real) for keys, values, _ in self._cache for tensor in (keys, values)
-        ]
+        return [tensor[row].index_select(1, real) for layer in self._layers() for tensor in layer.in_use()]
 
-    def keep(self, rows: Sequence[int]) -> None:
+    def keep(self, kept: Sequence[int]) -> list[int]:
+        """Returns the rows in their new order. The last ones fill the gaps, so that few are copied."""
+        movers = (row for row in kept if row >= len(kept))
+        rows = [row if row in kept else next(movers) for row in range(len(kept))]
         mask = self._mask[rows]
         start = int(mask.any(dim=0).nonzero()[0])  # padding that only the other rows needed goes too
         self._mask, self._adapter_ids = mask[:, start:], [self._adapter_ids[row] for row in rows]
         for layer in self._layers():
-            layer.keys, layer.values = layer.keys[rows, :, start:], layer.values[rows, :, start:]
+            layer.keep(rows, start)
+        return rows
 
     def extend(self, other: "Batch") -> None:
         width = max(self._mask.shape[1], other._mask.shape[1])
-
-        def joined(*tensors: torch.Tensor) -> torch.Tensor:
-            return torch.cat([_padded(tensor, width) for tensor in tensors])
-
-        self._mask = joined(self._mask[..., None], other._mask[..., None])[..., 0]
+        self._mask = torch.cat([pad(mask, (width - mask.shape[1], 0)) for mask in (self._mask, other._mask)])
         self._adapter_ids += other._adapter_ids
         for ours, theirs in zip(self._layers(), other._layers(), strict=True):
-            ours.keys, ours.values = joined(ours.keys, theirs.keys), joined(ours.values, theirs.values)
+            ours.extend(theirs)
 
-    def _layers(self) -> Sequence[Any]:
-        return self._cache.layers
+    def _layers(self) -> list[RoomyLayer]:
+        return cast(list[RoomyLayer], self._cache.layers)
 
     def _left_padded(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
         width = max(map(len, rows))

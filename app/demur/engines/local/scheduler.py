@@ -116,7 +116,7 @@ class Scheduler:
         if not rows:
             self._batch = None
         elif self._batch and len(rows) < len(self._running):
-            self._batch.keep(rows)
+            rows = self._batch.keep(rows)
         newcomers = [choice for choice in joined if not choice.done]
         self._running = [self._running[row] for row in rows] + newcomers
         if newcomers:
