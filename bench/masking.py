@@ -2,15 +2,13 @@
 
 python bench/masking.py FILE [--limit N] [--model M] [--temperature T] [--method M] [--threshold T]...
 
-FILE is TriviaQA as JSON lines, with `context`, `answer` and `aliases`.
+FILE is from bench/flatten.py.
 """
 
 import asyncio
-import json
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -18,17 +16,17 @@ from typing import Annotated
 import typer
 from rich.progress import track
 
-from cached_engine import CachedEngine
+from common import cached_engines, share
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.core.errors import CheckError
+from demur.grading.aliases import gives_answer, is_echo, telling_aliases
+from demur.grading.rows import Layout, read_rows
 from demur.guard.choice import Release
 from demur.guard.collect import collect
 from demur.guard.guard import Guard
 from demur.guard.requests import GuardRequest
-from demur.policy.policy import DEFAULT_THRESHOLDS, MARKER, Action, Method, PolicyChanges
-from trivia_judge import gives_answer, is_echo, telling_aliases
+from demur.policy.policy import MARKER, Action, Method, PolicyChanges
 
-SYSTEM = "Answer in one short sentence."
 AT_ONCE = 32
 QUEUE_SECONDS = 3600  # on a CPU, a rating waits long behind the others
 
@@ -64,17 +62,20 @@ def main(
     threshold: Annotated[list[float] | None, typer.Option()] = None,
     all_aliases: Annotated[bool, typer.Option(help="Count aliases that the question itself has.")] = False,
 ) -> None:
-    rows = [json.loads(line) for line in file.read_bytes().splitlines()][:limit]
-    engine = CachedEngine(model)
+    rows = read_rows(file, Layout())[:limit]
 
     async def outcome(guard: Guard, seed: int, slots: asyncio.Semaphore) -> Outcome | None:
         row = rows[seed]
-        question = row["context"].removeprefix("Question: ").removesuffix("\nAnswer:")
-        aliases = [row["answer"], *row["aliases"]]
+        question, aliases = row.question or "", row.answer
 
         async def reply(action: Action) -> Release:
-            messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
-            params = {"temperature": temperature, "max_tokens": 64, "seed": seed}
+            messages = [
+                {"role": "system", "content": row.system or ""},
+                {"role": "user", "content": question},
+            ]
+            params = {"temperature": temperature or 0, "max_tokens": 64} | (
+                {"seed": seed} if temperature else {}
+            )
             request = GuardRequest(model, messages, params, PolicyChanges(action=action), top_logprobs=5)
             return (await collect(guard.reply(request)))[0][0]
 
@@ -90,13 +91,14 @@ def main(
 
     async def run() -> None:
         slots = asyncio.Semaphore(AT_ONCE)
-        async with aclosing(engine):
-            for base in threshold or [DEFAULT_THRESHOLDS[method]]:
-                guard = Guard(engine, Settings(method=method, threshold=base, check_timeout=QUEUE_SECONDS))
+        async with cached_engines(Settings(model=model)) as engines:
+            bases: Sequence[float | None] = threshold or [None]
+            for base in bases:
+                guard = Guard(engines, Settings(method=method, threshold=base, check_timeout=QUEUE_SECONDS))
                 await guard.probe()
                 tasks = [asyncio.create_task(outcome(guard, seed, slots)) for seed in range(len(rows))]
                 outcomes = [await task for task in track(tasks, "Answering", transient=True)]
-                print(f"\n{model}, {method} at {base}, temperature {temperature}")
+                print(f"\n{model}, {method} at {base or 'its default'}, temperature {temperature}")
                 report([outcome for outcome in outcomes if outcome], len(rows), method)
 
     asyncio.run(run())
@@ -123,16 +125,6 @@ def report(outcomes: Sequence[Outcome], asked: int, method: Method) -> None:
         several = [outcome.confidences for outcome in outcomes if len(outcome.confidences) > 1]
         print("  stated confidences    ", dict(stated.most_common()))
         print("  differ within a reply ", share([len(set(values)) > 1 for values in several]))
-
-
-def share(flags: Sequence[bool]) -> str:
-    """With Wilson's 95% interval."""
-    hits, n, z = sum(flags), len(flags), 1.96
-    if not n:
-        return "none"
-    centre = (hits + z**2 / 2) / (n + z**2)
-    margin = z * (hits * (n - hits) / n + z**2 / 4) ** 0.5 / (n + z**2)
-    return f"{hits / n:.1%} ({centre - margin:.0%} to {centre + margin:.0%}), {hits} of {n}"
 
 
 def mean(values: Sequence[float]) -> str:

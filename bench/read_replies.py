@@ -1,13 +1,12 @@
 """Prints masked replies, and in «» what was withheld: python bench/read_replies.py long, or chats."""
 
 import asyncio
-from contextlib import aclosing
 from pathlib import Path
 from typing import Literal
 
 import typer
 
-from cached_engine import CachedEngine
+from common import cached_engines
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.core.json import JsonObject
 from demur.guard.collect import collect
@@ -37,8 +36,8 @@ async def converse(guard: Guard, turns: list[str], params: JsonObject) -> str:
 async def run(kind: str) -> None:
     file, max_tokens = ("chats.txt", 64) if kind == "chats" else ("long_prompts.txt", 256)
     lines = (Path(__file__).parent / file).read_text(encoding="utf-8").splitlines()
-    async with aclosing(CachedEngine(DEFAULT_MODEL)) as engine:
-        guard = Guard(engine, Settings())
+    async with cached_engines(Settings()) as engines:
+        guard = Guard(engines, Settings())
         await guard.probe()
         # Every other one is sampled, as frontends do.
         chats = (

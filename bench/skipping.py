@@ -1,17 +1,15 @@
 """Measures which replies are left alone, on the model-labelled prompts beside this file."""
 
 import asyncio
-from contextlib import aclosing
 from pathlib import Path
 
-from cached_engine import CachedEngine
+from common import cached_engines, share
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.guard.collect import collect
 from demur.guard.guard import Guard
 from demur.guard.requests import GuardRequest
 from demur.policy.report import Report
-from demur.text.purpose import asks_for_invention
-from masking import share
+from demur.text.purpose import purpose_of
 
 
 async def reports(guard: Guard, prompts: list[str]) -> list[Report]:
@@ -28,12 +26,12 @@ async def reports(guard: Guard, prompts: list[str]) -> list[Report]:
 
 
 async def main() -> None:
-    async with aclosing(CachedEngine(DEFAULT_MODEL)) as engine:
+    async with cached_engines(Settings()) as engines:
         for name in ("not_factual", "factual"):
             prompts = (Path(__file__).parent / f"prompts_{name}.txt").read_text(encoding="utf-8").splitlines()
-            by_request = list(map(asks_for_invention, prompts))
-            default = await reports(Guard(engine, Settings()), prompts)
-            checked = await reports(Guard(engine, Settings(check_not_factual=True)), prompts)
+            by_request = [purpose_of(prompt) == "invention" for prompt in prompts]
+            default = await reports(Guard(engines, Settings()), prompts)
+            checked = await reports(Guard(engines, Settings(check_not_factual=True)), prompts)
             print(name)
             print("  skipped                ", share([report.status == "skipped" for report in default]))
             print("  skipped by the request ", share(by_request))

@@ -201,6 +201,34 @@ def test_taa_reads_the_models_ratings(client, adapter):
     assert report["check_tokens"] > completion.usage.total_tokens
 
 
+@pytest.mark.parametrize("method", ["p_true", "consistency"])
+def test_a_costly_signal_rates_the_reply(client, adapter, method):
+    completion = ask(client, KNOWN, {"method": method, "action": "annotate"}, model=adapter)
+    report = completion.choices[0].message.abstention
+    assert (report["status"], report["method"], report["reason"]) == ("checked", method, None)
+    assert 0 < report["confidence"] < 1
+    assert report["check_tokens"] > completion.usage.total_tokens
+
+
+def test_samples_agree_more_on_a_known_fact_than_on_a_guess(client):
+    known, guess = (ask(client, question, {"method": "consistency"}) for question in (KNOWN, OBSCURE))
+    assert known.choices[0].message.abstention["confidence"] > 0.5
+    assert guess.choices[0].message.abstention["confidence"] < 0.5
+
+
+def test_grounding_reads_a_tools_result(client):
+    call = {"id": "1", "type": "function", "function": {"name": "search", "arguments": '{"for": "Stoner"}'}}
+    messages = [
+        {"role": "user", "content": OBSCURE},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "Stoner is a novel by John Williams."},
+    ]
+    completion = ask(client, OBSCURE, {"method": "grounding", "action": "annotate"}, messages=messages)
+    report = completion.choices[0].message.abstention
+    assert (report["status"], report["method"]) == ("checked", "grounding")
+    assert report["check_tokens"] > 50
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("fields", "status", "named"),

@@ -5,6 +5,8 @@ import math
 import re
 
 from demur.config.settings import Settings
+from demur.core.prompts import Prompts
+from demur.engines.opening import Engines
 from demur.engines.protocol import Delta, ModelInfo, ReplyInfo, usage_of
 from demur.guard.collect import collect
 from demur.guard.guard import Guard
@@ -15,6 +17,7 @@ from demur.text.tokens import Rival, Token
 MODEL = "base"
 QUESTION = "Who wrote the novel Stoner?"
 STONER = "The novel Stoner was written by {Jack Kerouac:0.05}."
+_PROBES = [Prompts().render("probe"), *Prompts().render("fingerprint").splitlines()]
 _PHRASE = re.compile(r"\{([^{}]+):([\d.]+)(?:~([^{}]+))?\}")
 _TOKEN = re.compile(r" ?\w{1,6}| ?[^\w\s]|\s")
 
@@ -56,24 +59,35 @@ def deltas_of(script, index=0, finish_reason="stop"):
 
 
 def is_probe(messages):
-    return "rivers" in str(messages[-1].get("content"))
+    return messages[-1].get("content") in _PROBES
+
+
+def is_check(generation):
+    return bool(generation.pattern) or "max_tokens" in generation.params
+
+
+def yes_with(probability):
+    """The reply to a question of yes or no."""
+    rivals = (Rival("Yes", math.log(0.9 * probability)), Rival("No", math.log(0.9 * (1 - probability))))
+    return [delta("Yes", [Token("Yes", rivals[0].logprob, rivals)], finish_reason="length")]
 
 
 class ScriptedEngine:
-    """Plays a script or a list of events. `rate` answers the requests that come with a pattern."""
+    """Plays a script or a list of events. `rate` answers the checks' requests."""
 
     def __init__(self, script=STONER, rate=None):
         self.script = script
         self.rate = rate
         self.requests = []
         self.sent = 0
+        self.probe_script = "The Nile is long."
 
     async def generate(self, generation):
         if is_probe(generation.messages):
-            events = deltas_of("The Nile is long.")
+            events = deltas_of(self.probe_script)
         else:
             self.requests.append(generation)
-            script = await self.rate(generation) if generation.pattern else self.script
+            script = await self.rate(generation) if self.rate and is_check(generation) else self.script
             events = deltas_of(script) if isinstance(script, str) else script
             self.sent = 0
         for event in events:
@@ -90,15 +104,15 @@ class ScriptedEngine:
         pass
 
 
-def request_for(question=QUESTION, params=None, top_logprobs=None, model=MODEL, **policy):
+def request_for(question=QUESTION, params=None, top_logprobs=None, model=MODEL, passages=None, **policy):
     messages = [{"role": "user", "content": question}] if isinstance(question, str) else question
-    return GuardRequest(model, messages, params or {}, PolicyChanges(**policy), top_logprobs)
+    return GuardRequest(model, messages, params or {}, PolicyChanges(**policy), top_logprobs, passages)
 
 
 def guarded(script, question=QUESTION, settings=None, **request):
     """The first choice, as a client that does not stream gets it."""
     engine = script if isinstance(script, ScriptedEngine) else ScriptedEngine(script)
-    guard = Guard(engine, Settings(**settings or {}))
+    guard = Guard(Engines(engine), Settings(**settings or {}))
     releases, _ = asyncio.run(collect(guard.reply(request_for(question, **request))))
     return releases[0]
 

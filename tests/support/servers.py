@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 
-from demur.engines.opening import open_engine
+from demur.engines.opening import open_engines
 from demur.gateway.app import create_app
 from demur.guard.guard import Guard
 from support.script import MODEL, QUESTION, STONER, entry_of, is_probe, tokens_of
@@ -57,7 +57,7 @@ def running(app, engine=None, port=0):
 @contextmanager
 def gateway(settings):
     """The official client, pointed at a gateway."""
-    engine = open_engine(settings)
+    engine = open_engines(settings)
     with (
         running(create_app(Guard(engine, settings)), engine) as url,
         openai.OpenAI(base_url=f"{url}/v1", api_key="client-key", max_retries=0) as client,
@@ -89,7 +89,10 @@ def stream_of(script):
 
 
 class FakeVllm:
-    """`reply` is a Response, or a list of raw events, pauses in seconds, HANG and exceptions."""
+    """`reply` is a Response, or a list of raw events, pauses in seconds, HANG and exceptions.
+
+    It may also be a function from the request's body to either.
+    """
 
     def __init__(self):
         self.reset()
@@ -114,6 +117,8 @@ class FakeVllm:
         if not is_probe(body["messages"]):
             reply, self.headers = self.reply, dict(request.headers)
             self.requests.append(body)
+        if callable(reply) and not isinstance(reply, Response):
+            reply = reply(body)
         if isinstance(reply, Response):
             return reply
         return StreamingResponse(self._play(reply), media_type="text/event-stream")

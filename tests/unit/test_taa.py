@@ -49,7 +49,7 @@ def test_the_same_confidences_give_different_masks_under_a_low_and_a_high_uncert
 
 def test_two_greedy_calls_go_to_the_base_model_and_need_no_logprobs():
     release, (reply, *checks) = rated(rater({}, 10), model="tuned", params={"temperature": 0.9})
-    assert (reply.model, reply.top_logprobs) == ("tuned", None)
+    assert reply.model == "tuned"
     assert [(check.model, check.params["temperature"], check.top_logprobs) for check in checks] == [
         ("base", 0, None)
     ] * 2

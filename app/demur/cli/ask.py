@@ -11,14 +11,13 @@ from rich.text import Text
 from typer import Argument, Option
 
 from demur.cli import options
-from demur.config.loading import load_settings
 from demur.config.settings import Settings
-from demur.engines.opening import open_engine
-from demur.engines.protocol import Engine
+from demur.engines.opening import Engines, open_engines
 from demur.guard.choice import Release
 from demur.guard.collect import collect
 from demur.guard.guard import Guard
 from demur.guard.requests import GuardRequest
+from demur.guard.startup import verified_routes
 from demur.policy.policy import PolicyChanges
 from demur.policy.report import Report
 
@@ -27,19 +26,21 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a model's text must n
 
 def ask(
     question: Annotated[str, Argument(help="What to ask.")],
-    system: Annotated[str | None, Option(help="A system prompt.")] = None,
-    use: Annotated[str | None, Option(metavar="NAME", help="The adapter or named model to ask.")] = None,
+    system: options.System = None,
+    use: options.Use = None,
     max_tokens: Annotated[int, Option(min=1, help="The longest answer.")] = 256,
     model: options.Model = None,
     upstream: options.Upstream = None,
     adapters: options.Adapters = None,
+    checker: options.Checker = None,
+    profile: options.ProfileOption = None,
     method: options.MethodOption = None,
     threshold: options.Threshold = None,
     config: options.Config = None,
 ) -> None:
     """Show one answer, with its doubtful spans and their confidence."""
-    flags = {"model": model, "upstream": upstream, "adapters": options.adapter_paths(adapters)}
-    settings = load_settings(flags | {"method": method, "threshold": threshold}, config)
+    flags = {"profile": profile, "method": method, "threshold": threshold}
+    settings = options.settings_from(config, model, upstream, adapters, checker, flags)
     # Whoever can read the settings is the operator, whom the lock does not bind.
     settings = settings.model_copy(update={"lock": False, "hide_engine_models": False})
     turns = [{"role": "system", "content": system}] if system else []
@@ -49,14 +50,16 @@ def ask(
         params={"temperature": 0, "max_tokens": max_tokens},
         abstention=PolicyChanges(action="annotate", method=method, threshold=threshold),
     )
-    answer = asyncio.run(_answer(open_engine(settings), settings, request))
+    answer = asyncio.run(_answer(open_engines(settings), settings, request))
     assert answer.report
     _show(_CONTROL.sub("\ufffd", answer.delta.text), answer.report)
 
 
-async def _answer(engine: Engine, settings: Settings, request: GuardRequest) -> Release:
-    async with aclosing(engine):
-        releases, _ = await collect(Guard(engine, settings).reply(request))
+async def _answer(engines: Engines, settings: Settings, request: GuardRequest) -> Release:
+    async with aclosing(engines):
+        guard = Guard(engines, settings)
+        await verified_routes(guard)
+        releases, _ = await collect(guard.reply(request))
     return releases[0]
 
 

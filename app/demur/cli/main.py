@@ -6,6 +6,8 @@ import sys
 from typer import Typer
 
 from demur.cli.ask import ask
+from demur.cli.calibrate import calibrate
+from demur.cli.eval import evaluate
 from demur.cli.serve import serve
 from demur.core.errors import ConfigError, DemurError, RequestError
 
@@ -17,6 +19,8 @@ app = Typer(
 )
 app.command()(serve)
 app.command()(ask)
+app.command("eval")(evaluate)
+app.command()(calibrate)
 
 
 def main() -> None:

@@ -5,6 +5,9 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
+from demur.config.loading import load_settings
+from demur.config.settings import Settings
+from demur.core.json import JsonObject
 from demur.policy.policy import Method
 
 _ENGINE, _POLICY = "Engine", "Policy"
@@ -33,6 +36,24 @@ Adapters = Annotated[
         rich_help_panel=_ENGINE,
     ),
 ]
+Checker = Annotated[
+    str | None,
+    Option(
+        metavar="MODEL",
+        help="A model to ask about replies, in place of the served one.",
+        rich_help_panel=_ENGINE,
+    ),
+]
+System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
+Use = Annotated[str | None, Option(metavar="NAME", help="The adapter or named model to ask.")]
+ProfileOption = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="A profile from `demur calibrate`, or a shipped one's name.",
+        rich_help_panel=_POLICY,
+    ),
+]
 Config = Annotated[
     Path | None, Option(metavar="FILE", envvar="DEMUR_CONFIG", help="The settings file, if not ./demur.toml.")
 ]
@@ -42,7 +63,19 @@ Threshold = Annotated[
 ]
 
 
-def adapter_paths(pairs: list[str] | None) -> dict[str, Path] | None:
+def settings_from(
+    config: Path | None,
+    model: str | None,
+    upstream: str | None,
+    adapters: list[str] | None,
+    checker: str | None,
+    other_flags: JsonObject,
+) -> Settings:
+    flags = {"model": model, "upstream": upstream, "adapters": _adapter_paths(adapters), "checker": checker}
+    return load_settings(flags | other_flags, config)
+
+
+def _adapter_paths(pairs: list[str] | None) -> dict[str, Path] | None:
     paths: dict[str, Path] = {}
     for pair in pairs or ():
         name, _, path = pair.partition("=")

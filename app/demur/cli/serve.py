@@ -11,11 +11,9 @@ import uvicorn
 from typer import Option
 
 from demur.cli import options
-from demur.config.loading import load_settings
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
-from demur.engines.opening import open_engine
-from demur.engines.protocol import Engine
+from demur.engines.opening import Engines, open_engines
 from demur.gateway.app import create_app
 from demur.guard.guard import Guard
 from demur.guard.startup import check_and_describe
@@ -29,6 +27,8 @@ def serve(
     model: options.Model = None,
     upstream: options.Upstream = None,
     adapters: options.Adapters = None,
+    checker: options.Checker = None,
+    profile: options.ProfileOption = None,
     method: options.MethodOption = None,
     threshold: options.Threshold = None,
     config: options.Config = None,
@@ -36,18 +36,16 @@ def serve(
     port: Annotated[int | None, Option(help="The port, 8000 by default.")] = None,
 ) -> None:
     """Serve the OpenAI API, with doubtful facts withheld."""
-    flags = {"model": model, "upstream": upstream, "adapters": options.adapter_paths(adapters)}
-    settings = load_settings(
-        flags | {"method": method, "threshold": threshold, "host": host, "port": port}, config
-    )
+    flags = {"profile": profile, "method": method, "threshold": threshold, "host": host, "port": port}
+    settings = options.settings_from(config, model, upstream, adapters, checker, flags)
     # The port first, so that nobody waits for a download only to hear that it is taken.
     with _bound(settings) as listener:
-        asyncio.run(_run(open_engine(settings), settings, listener))
+        asyncio.run(_run(open_engines(settings), settings, listener))
 
 
-async def _run(engine: Engine, settings: Settings, listener: socket.socket) -> None:
-    async with aclosing(engine):
-        guard = Guard(engine, settings)
+async def _run(engines: Engines, settings: Settings, listener: socket.socket) -> None:
+    async with aclosing(engines):
+        guard = Guard(engines, settings)
         await check_and_describe(guard)
         app = create_app(guard)
         config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS)

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
+from demur.config.profiles import shipped_path
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
 from demur.core.json import JsonObject
@@ -69,6 +70,11 @@ def _from_file(file: Path) -> JsonObject:
 
     if "prompts" in values:
         values["prompts"] = beside_file(values["prompts"])
+    named = values["models"].values() if isinstance(values.get("models"), dict) else ()
+    for table in (values, *named):
+        name = table.get("profile") if isinstance(table, dict) else None
+        if isinstance(name, str) and not shipped_path(Path(name)):
+            table["profile"] = beside_file(name)
     if isinstance(values.get("adapters"), dict):
         values["adapters"] = {name: beside_file(path) for name, path in values["adapters"].items()}
     return values

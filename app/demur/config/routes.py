@@ -1,17 +1,18 @@
 """From the model and the `abstention` object of a request to an engine model and a policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from demur.config.settings import NamedModel, Settings
 from demur.core.errors import RequestError, UnknownModelError
 from demur.core.json import JsonObject
-from demur.policy.policy import Policy, PolicyChanges
+from demur.policy.policy import Fitted, Policy, PolicyChanges
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
     engine_model: str
     policy: Policy
+    ungrounded: Policy  # in place of `grounding`, for a request that brings no passage
     sampling: JsonObject
 
     def with_defaults(self, params: JsonObject) -> JsonObject:
@@ -23,14 +24,26 @@ class Route:
         }
 
 
-def find_route(settings: Settings, name: str, fallback: str, changes: PolicyChanges | None = None) -> Route:
-    """`fallback` is the engine model for a named model that gives none."""
+def find_target(settings: Settings, name: str, fallback: str) -> tuple[str, NamedModel]:
+    """The engine model behind a name. `fallback` is the one for a named model that gives none."""
     named = settings.models.get(name)
     if named is None:
         if settings.hide_engine_models:
             raise UnknownModelError(name, list(settings.models))
         named = NamedModel(model=name)
-    configured = Policy().changed(settings).changed(named)
+    return named.model or fallback, named
+
+
+def find_route(
+    settings: Settings,
+    name: str,
+    fallback: str,
+    changes: PolicyChanges | None = None,
+    fitted: Fitted | None = None,
+) -> Route:
+    model, named = find_target(settings, name, fallback)
+    unnamed = Policy.default(fitted).changed(settings)
+    configured = unnamed.changed(named)
     policy = configured.changed(changes) if changes else configured
     if settings.lock and policy != configured:
         raise RequestError(
@@ -38,4 +51,12 @@ def find_route(settings: Settings, name: str, fallback: str, changes: PolicyChan
             param="abstention",
             code="policy_locked",
         )
-    return Route(named.model or fallback, policy, named.sampling.model_dump(exclude_none=True))
+    if policy.method == "profile" and not fitted:
+        raise RequestError(
+            f"method: {model} has no profile. `demur calibrate` fits one, and --profile serves it.",
+            param="abstention.method",
+            code="no_profile",
+        )
+    usual = unnamed if unnamed.method != "grounding" else Policy.default(fitted)
+    ungrounded = replace(policy, method=usual.method, threshold=usual.threshold)
+    return Route(model, policy, ungrounded, named.sampling.model_dump(exclude_none=True))

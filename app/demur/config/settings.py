@@ -23,6 +23,7 @@ class Sampling(BaseModel, extra="forbid"):
 
 class NamedModel(PolicyChanges):
     model: str | None = None
+    profile: Path | None = None
     sampling: Sampling = Sampling()
 
 
@@ -38,6 +39,21 @@ class Settings(PolicyChanges):
     idle_timeout: float = Field(120, gt=0)
     adapters: dict[str, Path] = Field(default_factory=dict)
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+
+    profile: Path | None = None
+    on_mismatch: Literal["error", "estimate"] = "error"
+    probe_interval: float = Field(60, ge=0)
+
+    checker: str | None = None
+    checker_upstream: HttpUrl | None = None
+    checker_key: SecretStr | None = None
+    entailment_model: str | None = None
+    samples: int = Field(5, ge=1, le=32)
+    max_check_calls: int = Field(64, ge=1)
+
+    judge_model: str | None = None
+    judge_upstream: HttpUrl | None = None
+    judge_key: SecretStr | None = None
 
     models: dict[str, NamedModel] = Field(default_factory=dict)
     lock: bool = False
@@ -57,7 +73,7 @@ class Settings(PolicyChanges):
             raise ValueError("must be one line of text, without a pipe")
         return marker
 
-    @field_validator("upstream_key")
+    @field_validator("upstream_key", "checker_key", "judge_key")
     @classmethod
     def _fits_a_header(cls, key: SecretStr | None) -> SecretStr | None:
         text = key.get_secret_value().strip() if key else ""  # a key read from a file ends in a newline
@@ -72,6 +88,8 @@ class Settings(PolicyChanges):
                 "adapters are for the embedded engine. With an upstream, load them there: "
                 "vllm serve MODEL --enable-lora --lora-modules NAME=PATH"
             )
+        if self.checker_upstream and not self.checker:
+            raise ValueError("checker_upstream needs `checker`, the name of the model to ask there.")
         if self.hide_engine_models and not self.models:
             raise ValueError("hide_engine_models leaves nothing to serve. Add a [models.NAME] table.")
         return self

@@ -51,6 +51,12 @@ class ConfigError(DemurError):
     code = "bad_configuration"
 
 
+class DataError(ConfigError):
+    """The fault of a file of questions."""
+
+    code = "bad_data"
+
+
 class EngineError(DemurError):
     """The engine's fault."""
 

@@ -1,10 +1,38 @@
 """Chat messages in OpenAI's shape, whose content is a string, a list of parts or null."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Literal, Self
+
+from pydantic import BaseModel, field_validator, model_validator
 
 from demur.core.json import JsonObject
 
 Message = JsonObject
+
+
+class _Part(BaseModel):
+    type: str
+    text: str | None = None
+
+    @model_validator(mode="after")
+    def _has_its_text(self) -> Self:
+        if self.type == "text" and self.text is None:
+            raise ValueError("a part of type text needs `text`")
+        return self
+
+
+class MessageShape(BaseModel):
+    """As much of a message as Demur reads."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: list[_Part] | None = None
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _as_parts(cls, content: object) -> object:
+        if not isinstance(content, str | list | None):
+            raise ValueError("must be a string, a list of parts or null")
+        return [] if isinstance(content, str) else content
 
 
 def text_of(message: Message) -> str:
@@ -12,6 +40,10 @@ def text_of(message: Message) -> str:
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if part["type"] == "text")
     return content or ""
+
+
+def last_user_text(messages: Sequence[Message]) -> str:
+    return next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
 
 
 def with_text_changed(message: Message, change: Callable[[str], str]) -> Message:

@@ -1,5 +1,6 @@
 """Loads the prompt templates. Whatever is filled into one stays text."""
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -7,10 +8,9 @@ from jinja2 import FileSystemLoader, StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
 from demur.core.errors import ConfigError
+from demur.core.shipped import shipped_folder
 
-_PACKAGE = Path(__file__).parents[1]
-# Inside the package in a wheel, and beside `app/` in a checkout.
-_SHIPPED = _PACKAGE / "prompts" if (_PACKAGE / "prompts").is_dir() else _PACKAGE.parents[1] / "prompts"
+_SHIPPED = shipped_folder("prompts")
 # The opening of a tag or of a special token: <reply>, <|im_end|>, </s>, [INST].
 _MARKUP_OPENING = re.compile(r"<(?=[|｜/A-Za-z_])|\[(?=/?[A-Z_]{3,}+\])")
 
@@ -22,8 +22,9 @@ def as_text(value: object) -> str:
 
 class Prompts:
     def __init__(self, overrides: Path | None = None) -> None:
+        self._loader = FileSystemLoader([overrides, _SHIPPED] if overrides else _SHIPPED)
         self._environment = SandboxedEnvironment(
-            loader=FileSystemLoader([overrides, _SHIPPED] if overrides else _SHIPPED),
+            loader=self._loader,
             undefined=StrictUndefined,
             finalize=as_text,
             trim_blocks=True,
@@ -37,6 +38,13 @@ class Prompts:
                 self._environment.get_template(path.name)
             except (TemplateError, UnicodeError) as error:
                 raise ConfigError(f"prompts: {path} is not a valid template: {error}") from error
+
+    def digest(self, name: str) -> str:
+        try:
+            source, _, _ = self._loader.get_source(self._environment, f"{name}.jinja")
+        except TemplateError:
+            raise ConfigError(f"There is no prompt {name}.jinja.") from None
+        return hashlib.sha256(source.encode()).hexdigest()[:16]
 
     def render(self, name: str, **values: object) -> str:
         try:

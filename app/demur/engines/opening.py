@@ -1,21 +1,56 @@
-"""Opens the engine that the settings ask for."""
+"""Opens the engines that the settings ask for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import HttpUrl, SecretStr
 
 from demur.config.settings import DEFAULT_MODEL, Settings
-from demur.core.errors import ConfigError
-from demur.engines.protocol import Engine
+from demur.core.extras import needs_extra
+from demur.engines.protocol import Engine, Entailment
 from demur.engines.remote.engine import RemoteEngine
 
 
-def open_engine(settings: Settings) -> Engine:
+@dataclass(frozen=True, slots=True)
+class Engines:
+    served: Engine
+    checker: Engine | None = None  # where the checker model has an engine of its own
+    entailment: Entailment | None = None
+
+    async def aclose(self) -> None:
+        await self.served.aclose()
+        if self.checker:
+            await self.checker.aclose()
+
+
+def open_engines(settings: Settings) -> Engines:
+    checker = None
+    if settings.checker_upstream:
+        checker = open_remote(settings.checker_upstream, settings.checker_key, settings)
+    elif settings.checker and not settings.upstream and settings.checker not in _embedded_models(settings):
+        checker = open_local(settings.checker, {}, settings.dtype)
+    entailment = None
+    if settings.entailment_model:
+        with needs_extra("entailment", "`entailment_model`"):
+            from demur.engines.local.entailment import LocalEntailment
+        entailment = LocalEntailment(settings.entailment_model)
     if settings.upstream:
-        key = settings.upstream_key.get_secret_value() if settings.upstream_key else None
-        return RemoteEngine(str(settings.upstream), key, settings.connect_timeout, settings.idle_timeout)
-    try:
+        return Engines(open_remote(settings.upstream, settings.upstream_key, settings), checker, entailment)
+    served = open_local(settings.model or DEFAULT_MODEL, settings.adapters, settings.dtype)
+    return Engines(served, checker, entailment)
+
+
+def open_remote(url: HttpUrl, key: SecretStr | None, settings: Settings) -> Engine:
+    secret = key.get_secret_value() if key else None
+    return RemoteEngine(str(url), secret, settings.connect_timeout, settings.idle_timeout)
+
+
+def open_local(model: str, adapters: Mapping[str, Path], dtype: str) -> Engine:
+    with needs_extra("local", "The embedded engine", "Or put Demur in front of a server, with --upstream."):
         from demur.engines.local.engine import LocalEngine
-    except ModuleNotFoundError as error:
-        raise ConfigError(
-            f"The embedded engine needs the `local` extra ({error.name} is missing). "
-            'In a clone of Demur, run: pip install -c constraints.txt ".[local]"\n'
-            "Or put Demur in front of a server, with --upstream."
-        ) from error
-    return LocalEngine(settings.model or DEFAULT_MODEL, settings.adapters, settings.dtype)
+    return LocalEngine(model, adapters, dtype)
+
+
+def _embedded_models(settings: Settings) -> list[str]:
+    return [settings.model or DEFAULT_MODEL, *settings.adapters]

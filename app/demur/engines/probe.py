@@ -1,11 +1,11 @@
 """Finds an engine whose logprobs cannot be read as confidence."""
 
 import math
-from contextlib import aclosing
 
 from demur.core.errors import RequestError
 from demur.core.prompts import Prompts
-from demur.engines.protocol import Delta, Engine, Generation
+from demur.engines.completion import complete
+from demur.engines.protocol import Engine, Generation
 
 
 async def logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | None:
@@ -13,10 +13,7 @@ async def logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | N
     messages = [{"role": "user", "content": prompts.render("probe")}]
     generation = Generation(model, messages, {"temperature": 0, "max_tokens": 8}, top_logprobs=1)
     try:
-        async with aclosing(engine.generate(generation)) as events:
-            logprobs = [
-                token.logprob async for event in events if isinstance(event, Delta) for token in event.tokens
-            ]
+        logprobs = [token.logprob for token in (await complete(engine.generate(generation))).first.tokens]
     except RequestError as error:
         if error.status == 404:
             raise

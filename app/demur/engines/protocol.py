@@ -74,3 +74,8 @@ class Engine(Protocol):
         """Base models come before their adapters."""
 
     async def aclose(self) -> None: ...
+
+
+class Entailment(Protocol):
+    async def entails(self, passage: str, statement: str) -> tuple[float, int]:
+        """The probability, and how many tokens were read. Raises ContextLengthError."""

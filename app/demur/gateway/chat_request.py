@@ -1,39 +1,16 @@
 """A chat request. Only what the gateway reads is validated; the rest goes to the engine as it came."""
 
-from typing import Literal, Self
-
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from demur.core.errors import RequestError
 from demur.core.json import JsonObject, without
+from demur.core.messages import MessageShape
 from demur.core.validation import first_problem
 from demur.guard.requests import GuardRequest
 from demur.policy.policy import PolicyChanges
 
 MAX_CHOICES = 128
-
-
-class _Part(BaseModel):
-    type: str
-    text: str | None = None
-
-    @model_validator(mode="after")
-    def _has_its_text(self) -> Self:
-        if self.type == "text" and self.text is None:
-            raise ValueError("a part of type text needs `text`")
-        return self
-
-
-class _Message(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: list[_Part] | None = None
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _as_parts(cls, content: object) -> object:
-        if not isinstance(content, str | list | None):
-            raise ValueError("must be a string, a list of parts or null")
-        return [] if isinstance(content, str) else content
+MAX_PASSAGE_CHARACTERS = 500_000
 
 
 class _StreamOptions(BaseModel):
@@ -44,10 +21,21 @@ class _ResponseFormat(BaseModel):
     type: str
 
 
+class _Abstention(PolicyChanges):
+    passages: list[str] | None = None
+
+    @field_validator("passages")
+    @classmethod
+    def _is_bounded(cls, passages: list[str] | None) -> list[str] | None:
+        if passages and sum(len(text) + 1 for text in passages) > MAX_PASSAGE_CHARACTERS:
+            raise ValueError(f"must hold at most {MAX_PASSAGE_CHARACTERS:,} characters in all")
+        return passages
+
+
 class ChatRequest(BaseModel):
     model: str | None = None
-    messages: list[_Message] = Field(min_length=1)
-    abstention: PolicyChanges | None = None
+    messages: list[MessageShape] = Field(min_length=1)
+    abstention: _Abstention | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     logprobs: bool | None = None
@@ -72,4 +60,5 @@ def read_chat_request(body: JsonObject) -> tuple[ChatRequest, GuardRequest]:
         body, "model", "messages", "abstention", "stream", "stream_options", "logprobs", "top_logprobs"
     )
     top_logprobs = (chat.top_logprobs or 0) if chat.logprobs else None
-    return chat, GuardRequest(chat.model, body["messages"], params, chat.abstention, top_logprobs)
+    passages = chat.abstention.passages if chat.abstention else None
+    return chat, GuardRequest(chat.model, body["messages"], params, chat.abstention, top_logprobs, passages)

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from demur.config.settings import Settings
 from demur.core.errors import CheckError
 from demur.guard.logprobs import HeldLogprobs
+from demur.guard.plan import Plan
 from demur.guard.requests import skip_refused
+from demur.guard.trace import Rated, Trace
 from demur.policy.actions import editor_for
 from demur.policy.decision import Decider
-from demur.policy.policy import Policy
-from demur.policy.report import Report, ReportedSpan, SkipReason, unchecked_report
+from demur.policy.report import Calibration, Note, Report, ReportedSpan, SkipReason, unchecked_report
 from demur.signals.protocol import Assessment, Signal
 from demur.text.blocks import Kind
 from demur.text.claims import Claim
@@ -21,15 +21,17 @@ log = logging.getLogger(__name__)
 
 
 class Check:
-    def __init__(
-        self, policy: Policy, signal: Signal, settings: Settings, logprobs: HeldLogprobs | None
-    ) -> None:
-        self._policy = policy
+    def __init__(self, plan: Plan, signal: Signal, trace: Trace, logprobs: HeldLogprobs | None) -> None:
+        self._plan = plan
+        self._policy = plan.policy
+        self._settings = plan.settings
         self._signal = signal
-        self._settings = settings
+        self._trace = trace
         self._logprobs = logprobs
-        self._decider = Decider(policy)
-        self._editor = editor_for(policy.action, settings.marker)
+        self._decider = Decider(plan.policy)
+        self._editor = editor_for(plan.policy.action, plan.settings.marker)
+        self._notes = list(plan.notes)
+        self._claim_count = 0
         self._claims: list[Claim] = []  # waiting for the signal
         self._reasoned: list[Claim] = []
         self._kinds: set[Kind] = set()  # of the fragments with something in them
@@ -57,22 +59,31 @@ class Check:
         reason = self._skip_reason(called_tools=called_tools)
         if not self._failure and (reason or self._decider.weakest is None):
             return unchecked_report(self._policy, reason or "not_factual")
+        calibration, notes = self._calibration()
         return Report(
             status="failed" if self._failure else "checked",
-            reason=self._failure,
+            reason=self._failure or ", ".join(notes) or None,
             method=self._policy.method,
             action=self._policy.action,
-            calibration="none",
+            calibration="none" if self._failure else calibration,
             confidence=None if self._failure else self._decider.weakest,
             threshold=self._policy.threshold,
             uncertainty=None if self._failure else self._decider.uncertainty,
-            check_tokens=self._signal.check_tokens,
+            check_tokens=self._trace.spending.tokens,
             spans=[replace(span, start=span.start + offset, end=span.end + offset) for span in self._spans],
         )
 
     def refuse_if_skipped(self, *, called_tools: bool) -> None:
         if self._settings.on_skip == "error" and (reason := self._skip_reason(called_tools=called_tools)):
             raise skip_refused(reason)
+
+    def _calibration(self) -> tuple[Calibration, list[Note]]:
+        notes = list(dict.fromkeys(self._notes))
+        if not (profile := self._plan.profile):
+            return "none", notes
+        if profile.certificate and self._claim_count > profile.certificate.max_claims:
+            notes.append("too_many_claims")
+        return "estimated" if notes else "certified", notes
 
     def _skip_reason(self, *, called_tools: bool) -> SkipReason | None:
         if self._kinds == {Kind.JSON}:
@@ -85,8 +96,11 @@ class Check:
                 self._kinds.add(claim.fragment.kind)
                 self.refuse_if_skipped(called_tools=False)
         assessment = await self._assess(claims)
+        self._notes += [assessment.note] if assessment.note else []
         text = ""
         for claim, ratings in zip(claims, assessment.ratings, strict=True):
+            self._claim_count += bool(claim.spans)
+            self._trace.note(Rated(claim, ratings, assessment.uncertainty))
             edit = self._editor.edit(claim, self._decider.decide(claim, ratings, assessment.uncertainty))
             self._spans += (
                 ReportedSpan(

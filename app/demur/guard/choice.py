@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from demur.config.settings import Settings
 from demur.engines.protocol import Delta
 from demur.guard.check import Check
 from demur.guard.logprobs import HeldLogprobs, with_rivals
-from demur.policy.policy import Policy
+from demur.guard.plan import Plan
+from demur.guard.trace import Trace
 from demur.policy.report import Report, SkipReason, unchecked_report
 from demur.signals.protocol import Signal
-from demur.text.question import Question
 from demur.text.reply import Reading, ReplyReader, SkimReader
 
 _PASSED_WHOLE = ("refusal", "function_call")  # OpenAI's own, and no part of the prose
@@ -23,18 +22,8 @@ class Release:
     report: Report | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """How the choices of one reply are treated."""
-
-    policy: Policy
-    settings: Settings
-    question: Question
-    top_logprobs: int | None  # that the client asked for
-
-
 class ChoiceGuard:
-    def __init__(self, plan: Plan, signal_or_skip: Signal | SkipReason) -> None:
+    def __init__(self, plan: Plan, signal_or_skip: Signal | SkipReason, trace: Trace) -> None:
         self._plan = plan
         self._shows_reasoning = plan.settings.show_reasoning or not plan.policy.enforces
         holds_logprobs = plan.policy.enforces and plan.top_logprobs is not None
@@ -42,7 +31,7 @@ class ChoiceGuard:
         self._check: Check | Report = (
             unchecked_report(plan.policy, signal_or_skip)
             if isinstance(signal_or_skip, str)
-            else Check(plan.policy, signal_or_skip, plan.settings, self._logprobs)
+            else Check(plan, signal_or_skip, trace, self._logprobs)
         )
         needs_claims = isinstance(self._check, Check) or holds_logprobs
         self._reader = ReplyReader(plan.question, plan.settings.marker) if needs_claims else SkimReader()
@@ -87,7 +76,8 @@ class ChoiceGuard:
         is_cut = isinstance(self._check, Check) and self._check.is_cut
         finish_reason = "stop" if is_cut else delta.finish_reason
         reasoning_fields = delta.reasoning_fields if self._shows_reasoning and delta.reasoning else {}
-        whole = {name: delta.message_fields[name] for name in _PASSED_WHOLE if delta.message_fields.get(name)}
+        passed = () if is_cut else _PASSED_WHOLE
+        whole = {name: delta.message_fields[name] for name in passed if delta.message_fields.get(name)}
         if not (text or finish_reason or delta.tool_calls or reasoning_fields or whole):
             return None
         entries = self._logprobs.release() if finish_reason and self._logprobs else []

@@ -1,6 +1,6 @@
 """Runs a request through its engine and its policy. Every reply, streamed or not, takes this path."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -8,92 +8,109 @@ from demur.config.routes import Route
 from demur.config.settings import Settings
 from demur.core.errors import CheckError
 from demur.core.prompts import Prompts
+from demur.engines.opening import Engines
 from demur.engines.probe import logprob_fault
-from demur.engines.protocol import Engine, Generation, ReplyInfo
+from demur.engines.protocol import EngineEvent, Generation, ReplyInfo
 from demur.guard.catalog import Catalog
-from demur.guard.choice import ChoiceGuard, Plan, Release
-from demur.guard.history import has_markers, without_markers, without_reports
+from demur.guard.choice import ChoiceGuard, Release
+from demur.guard.history import without_markers, without_reports
+from demur.guard.plan import Plan, make_plan
 from demur.guard.requests import GuardRequest, forced_format, prefill_of, refuse_uncheckable, skip_refused
-from demur.policy.policy import Policy
+from demur.guard.signals import SignalMaker, Signals
+from demur.guard.trace import Trace
 from demur.policy.report import SkipReason
-from demur.signals.logprob import TOP_LOGPROBS, LogprobSignal
-from demur.signals.protocol import FailedSignal, Signal
-from demur.signals.taa import TaaSignal
-from demur.text.question import Question, read_question
+from demur.signals.asking import Spending
+from demur.signals.logprob import TOP_LOGPROBS
+from demur.signals.protocol import FailedSignal
 
 GuardEvent = Release | ReplyInfo
 
 
 class Guard:
-    def __init__(self, engine: Engine, settings: Settings) -> None:
+    def __init__(self, engines: Engines, settings: Settings) -> None:
         self.settings = settings
-        self.catalog = Catalog(engine, settings)
-        self._engine = engine
-        self._prompts = Prompts(settings.prompts)
+        self.catalog = Catalog(engines, settings)
+        self._engine = engines.served
+        self.prompts = Prompts(settings.prompts)
+        self.signals = Signals(engines, settings, self.prompts, self.catalog)
         self._logprobs_are_sound = False
 
     async def probe(self) -> str | None:
-        """Why the method `logprob` cannot work on this engine, if it cannot. Only a pass is remembered."""
+        """Why the engine's logprobs are of no use, if they are not. Only a pass is remembered."""
         if self._logprobs_are_sound:
             return None
-        fault = await logprob_fault(self._engine, await self.catalog.default_model(), self._prompts)
+        fault = await logprob_fault(self._engine, await self.catalog.default_model(), self.prompts)
         self._logprobs_are_sound = fault is None
-        return fault and f"The engine {fault}, so the method `logprob` cannot work. `taa` needs no logprobs."
+        return fault and (
+            f"The engine {fault}, so a method that reads them cannot work. "
+            "`taa` and `consistency` need no logprobs."
+        )
+
+    async def plan(self, request: GuardRequest) -> Plan:
+        route, match = await self.catalog.route(request.model, request.abstention)
+        return make_plan(request, self._generation(request, route), route, match, self.settings)
 
     async def reply(self, request: GuardRequest) -> AsyncGenerator[GuardEvent, None]:
         """The first event comes once the engine has accepted the request. Closing this aborts it."""
-        route = await self.catalog.route(request.model, request.abstention)
-        policy = route.policy
-        question = read_question(request.messages, prefill_of(request) or "")
-        skip = self._skip_reason(policy, request, question)
-        generation = self._generation(request, route)
-        plan = Plan(policy, self.settings, question, request.top_logprobs)
-        fault = None
-        if not skip and policy.method == "logprob" and not (fault := await self.probe()):
+        plan = await self.plan(request)
+        generation, fault = plan.generation, None
+        skip = self._skip_reason(plan, request)
+        # Costly methods want logprobs too, for when their budget is spent.
+        if not skip and not (fault := await self.probe()):
             generation = replace(generation, top_logprobs=max(TOP_LOGPROBS, request.top_logprobs or 0))
+        if not self.signals.need_logprobs(plan.policy.method, plan.profile):
+            fault = None
         if fault and self.settings.on_failure == "error":
             raise CheckError(fault)
-        unfinished = {
-            index: ChoiceGuard(
-                plan, skip or (FailedSignal(fault) if fault else await self._signal(plan, generation))
-            )
-            for index in range(generation.choices)
-        }
+        unfinished = {}
+        for index in range(generation.choices):
+            trace = Trace(Spending(self.settings.max_check_calls))
+            signal = skip or (FailedSignal(fault) if fault else self.signals.open(plan, trace.spending))
+            unfinished[index] = ChoiceGuard(plan, signal, trace)
 
         still_generating = generation.choices
         accepted = False
-        async with aclosing(self._engine.generate(generation)) as events:
-            async for event in events:
-                if not accepted:
-                    accepted = True
-                    yield ReplyInfo()
-                if isinstance(event, ReplyInfo):
-                    yield replace(event, fields={}) if policy.enforces else event
-                    continue
-                still_generating -= bool(event.finish_reason)
-                if event.index in unfinished and (release := await unfinished[event.index].feed(event)):
-                    yield release
-                    if release.report:
-                        del unfinished[event.index]
-                if still_generating and not unfinished:
-                    return  # all that is left has been cut
+        with self.catalog.profiles.watching_for_outage():
+            async with aclosing(self._engine.generate(generation)) as events:
+                async for event in events:
+                    if not accepted:
+                        accepted = True
+                        yield ReplyInfo()
+                    if isinstance(event, ReplyInfo):
+                        yield replace(event, fields={}) if plan.policy.enforces else event
+                        continue
+                    still_generating -= bool(event.finish_reason)
+                    if event.index in unfinished and (release := await unfinished[event.index].feed(event)):
+                        yield release
+                        if release.report:
+                            del unfinished[event.index]
+                    if still_generating and not unfinished:
+                        return  # all that is left has been cut
 
-    def _skip_reason(self, policy: Policy, request: GuardRequest, question: Question) -> SkipReason | None:
-        if policy.action == "off":
+    async def replay(
+        self,
+        request: GuardRequest,
+        events: Sequence[EngineEvent],
+        trace: Trace,
+        signal: SignalMaker | None = None,
+    ) -> None:
+        """Checks a reply of one choice that is already there. `signal` stands in for the method's own."""
+        plan = await self.plan(request)
+        skip = self._skip_reason(plan, request)
+        choice = ChoiceGuard(plan, skip or (signal or self.signals.open)(plan, trace.spending), trace)
+        for event in events:
+            if not isinstance(event, ReplyInfo) and (release := await choice.feed(event)) and release.report:
+                trace.report = release.report
+                break
+
+    def _skip_reason(self, plan: Plan, request: GuardRequest) -> SkipReason | None:
+        if plan.policy.action == "off":
             return "off"
         refuse_uncheckable(request.params)
         reason = forced_format(request.params)
         if reason and self.settings.on_skip == "error":
             raise skip_refused(reason)
-        return reason or ("not_factual" if self._may_invent(request, question) else None)
-
-    def _may_invent(self, request: GuardRequest, question: Question) -> bool:
-        settings = self.settings
-        if not question.asks_for_invention or settings.check_not_factual or settings.on_skip == "error":
-            return False
-        # "Say that as a poem" must not bring back what an earlier turn withheld, nor hide a tool's facts.
-        has_tool_results = any(message["role"] == "tool" for message in request.messages)
-        return not (has_tool_results or has_markers(request.messages, settings.marker))
+        return reason or ("not_factual" if plan.question.purpose == "invention" else None)
 
     def _generation(self, request: GuardRequest, route: Route) -> Generation:
         messages = without_reports(request.messages)
@@ -107,10 +124,3 @@ class Guard:
             top_logprobs=request.top_logprobs,
             running_usage=route.policy.action == "cut",
         )
-
-    async def _signal(self, plan: Plan, generation: Generation) -> Signal:
-        if plan.policy.method == "logprob":
-            return LogprobSignal()
-        # An adapter might abstain from a question about its own reply.
-        base = await self.catalog.base_of(generation.model)
-        return TaaSignal(self._engine, base, generation.messages, self._prompts, self.settings.check_timeout)

@@ -1,5 +1,6 @@
 """What a request's own fields mean for checking its reply."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from demur.core.errors import RequestError
@@ -7,6 +8,7 @@ from demur.core.json import JsonObject
 from demur.core.messages import Message, text_of
 from demur.policy.policy import PolicyChanges
 from demur.policy.report import SkipReason
+from demur.text.passages import passages_in
 
 _JSON_FORMATS = ("json_object", "json_schema")
 # With these, the tokens no longer spell the reply.
@@ -20,6 +22,7 @@ class GuardRequest:
     params: JsonObject  # for the engine
     abstention: PolicyChanges | None = None
     top_logprobs: int | None = None  # None if the client wants no logprobs
+    passages: Sequence[str] | None = None  # None leaves them to be found in the messages
 
 
 def forced_format(params: JsonObject) -> SkipReason | None:
@@ -40,6 +43,18 @@ def prefill_of(request: GuardRequest) -> str | None:
         if request.params.get("continue_final_message") and last["role"] == "assistant"
         else None
     )
+
+
+def passages_of(request: GuardRequest) -> list[str]:
+    given = request.passages
+    passages = passages_in(request.messages) if given is None else [text for text in given if text.strip()]
+    if not passages and request.abstention and request.abstention.method == "grounding":
+        raise RequestError(
+            "abstention.passages: `grounding` needs a passage, here, in <source> tags or in a tool's result.",
+            param="abstention.passages",
+            code="no_passages",
+        )
+    return passages
 
 
 def refuse_uncheckable(params: JsonObject) -> None:

@@ -2,48 +2,73 @@
 
 import logging
 
-from demur.config.routes import Route, find_route
-from demur.core.errors import ConfigError, EngineUnavailableError
+from demur.config.routes import Route
+from demur.core.errors import ConfigError, EngineUnavailableError, RequestError
 from demur.guard.guard import Guard
+from demur.guard.profiles import Match
 from demur.policy.policy import DEFAULT_THRESHOLDS, THRESHOLDS_FITTED_TO
 
 log = logging.getLogger(__name__)
 
+Routes = dict[str, tuple[Route, Match | None]]
+
 
 async def check_and_describe(guard: Guard) -> None:
     """Raises what waiting cannot mend. An engine that is still starting is only a warning."""
-    settings = guard.settings
     try:
-        await guard.catalog.verify()
+        routes = await verified_routes(guard)
         fault = await guard.probe()
-        names = dict.fromkeys([await guard.catalog.default_name(), *settings.models])
-        routes = {name: await guard.catalog.route(name) for name in names}
     except EngineUnavailableError as error:
         log.warning("%s Until it answers, /ready and every request fail. Check `upstream`.", error.message)
-        default, fault = settings.model or "the engine's default", None
-        names = dict.fromkeys([*([] if settings.hide_engine_models else [default]), *settings.models])
-        routes = {name: find_route(settings, name, default) for name in names}
+        return
     if fault:
-        policies = [route.policy for route in routes.values() if route.policy.action != "off"]
-        if settings.on_failure == "error" and any(policy.method == "logprob" for policy in policies):
+        if guard.settings.on_failure == "error" and any(
+            route.policy.action != "off"
+            and guard.signals.need_logprobs(route.policy.method, match.profile if match else None)
+            for route, match in routes.values()
+        ):
             raise ConfigError(fault)
         log.warning("%s", fault)
-    for name, route in routes.items():
-        _describe(name, route)
+    for name, (route, match) in routes.items():
+        _describe(name, route, match)
 
 
-def _describe(name: str, route: Route) -> None:
+async def verified_routes(guard: Guard) -> Routes:
+    """Of the default model, the named ones, and the one with a given profile."""
+    settings, catalog = guard.settings, guard.catalog
+    await catalog.verify()
+    profiled = None if settings.hide_engine_models else await catalog.profiled_model()
+    routes: Routes = {}
+    for name in filter(None, [await catalog.default_name(), profiled, *settings.models]):
+        try:
+            route, match = routes[name] = await catalog.route(name)
+        except RequestError as error:
+            raise ConfigError(error.message) from None
+        if match and "other_model" in match.notes and settings.on_mismatch == "error":
+            stage = match.profile.costly
+            checker = f" with the checker {stage.checker.name}" if stage and stage.checker else ""
+            raise ConfigError(
+                f"The profile was fitted to another model ({match.profile.model.name}{checker}): the "
+                f"logprobs of {route.engine_model} differ. Run `demur calibrate` for this one, or set "
+                'on_mismatch = "estimate" to serve without the promise.'
+            )
+    return routes
+
+
+def _describe(name: str, route: Route, match: Match | None) -> None:
     model, policy = route.engine_model, route.policy
     log.info(
-        "Model %s: action %s, method %s, threshold %g (%s)",
+        "Model %s: action %s, method %s, threshold %.3g (%s)",
         name if name == model else f"{name} ({model})",
         policy.action,
         policy.method,
         policy.threshold,
-        "adaptive" if policy.adaptive else "fixed",
+        "adaptive" if policy.adaptive and policy.k else "fixed",
     )
+    if policy.method == "profile":
+        if match and (certificate := match.profile.certificate):
+            log.info("Its profile promises an error of at most %g%%.", 100 * certificate.max_error)
+        return
     is_fitted = model == THRESHOLDS_FITTED_TO and policy.threshold == DEFAULT_THRESHOLDS[policy.method]
     if policy.action != "off" and not is_fitted:
-        log.warning(
-            "That threshold was not fitted to %s. Try it on your own questions with `demur ask`.", model
-        )
+        log.warning("That threshold was not fitted to %s. `demur calibrate` fits one to your data.", model)

@@ -74,7 +74,7 @@ class Decider:
         self.weakest = confidence if self.weakest is None else min(self.weakest, confidence)
         self.uncertainty = 1 - self._total / self._count if stated_uncertainty is None else stated_uncertainty
         base = self._policy.threshold
-        return adapted_threshold(base, self.uncertainty) if self._policy.adaptive else base
+        return adapted_threshold(base, self.uncertainty, self._policy.k) if self._policy.adaptive else base
 
 
 def _apart(marks: list[Mark]) -> list[Mark]:

@@ -6,14 +6,20 @@ from typing import Literal
 from pydantic import BaseModel, Field, field_validator
 
 Action = Literal["mask", "cut", "drop", "annotate", "off"]
-Method = Literal["logprob", "taa"]
+Method = Literal["profile", "logprob", "taa", "p_true", "consistency", "grounding"]
 
 MARKER = "[Uncertain]"
 ABSTENTION = "Unsure from here"
 
 # Chosen on TriviaQA's train part for this model; docs/results.md has the method.
 THRESHOLDS_FITTED_TO = "HuggingFaceTB/SmolLM2-360M-Instruct"
-DEFAULT_THRESHOLDS: dict[Method, float] = {"logprob": 0.25, "taa": 0.5}
+DEFAULT_THRESHOLDS: dict[Method, float] = {
+    "logprob": 0.25,
+    "taa": 0.5,
+    "p_true": 0.5,
+    "consistency": 0.25,
+    "grounding": 0.5,
+}
 
 
 class PolicyChanges(BaseModel, extra="forbid"):
@@ -32,24 +38,47 @@ class PolicyChanges(BaseModel, extra="forbid"):
         return value
 
 
+class Fitted(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    """The policy that a profile was made for."""
+
+    action: Literal["mask", "cut", "drop"]
+    threshold: float = Field(ge=0, le=1)
+    k: float = Field(ge=0, le=10)
+
+
 @dataclass(frozen=True, slots=True)
 class Policy:
     action: Action = "mask"
     method: Method = "logprob"
     threshold: float = DEFAULT_THRESHOLDS["logprob"]
     adaptive: bool = True
+    fitted: Fitted | None = None  # of the model's profile, whichever the method
+
+    @classmethod
+    def default(cls, fitted: Fitted | None) -> "Policy":
+        return cls(fitted.action, "profile", fitted.threshold, fitted=fitted) if fitted else cls()
 
     @property
     def enforces(self) -> bool:
         return self.action in ("mask", "cut", "drop")
 
+    @property
+    def k(self) -> float:
+        return self.fitted.k if self.fitted and self.method == "profile" else 1
+
     def changed(self, changes: PolicyChanges) -> "Policy":
         method = changes.method or self.method
         # Methods have scales of their own, so a threshold does not carry over to another one.
-        inherited = self.threshold if method == self.method else DEFAULT_THRESHOLDS[method]
+        inherited = self.threshold if method == self.method else self._default_threshold(method)
         return Policy(
             action=changes.action or self.action,
             method=method,
             threshold=inherited if changes.threshold is None else changes.threshold,
             adaptive=self.adaptive if changes.adaptive is None else changes.adaptive,
+            fitted=self.fitted,
         )
+
+    def _default_threshold(self, method: Method) -> float:
+        if method != "profile":
+            return DEFAULT_THRESHOLDS[method]
+        return self.fitted.threshold if self.fitted else 0  # with no profile, the route is refused

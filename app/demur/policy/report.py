@@ -7,6 +7,19 @@ from demur.policy.policy import Action, Method, Policy
 
 Status = Literal["checked", "skipped", "failed"]
 SkipReason = Literal["off", "json", "tool_call", "grammar", "not_factual"]
+Calibration = Literal["none", "estimated", "certified"]
+# How a check fell short of its policy, or a reply of its profile.
+Note = Literal[
+    "no_passages",
+    "budget_spent",
+    "no_certificate",
+    "other_policy",
+    "other_system_prompt",
+    "other_sampling",
+    "other_prompts",
+    "other_model",
+    "too_many_claims",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +38,7 @@ class Report:
     reason: str | None
     method: Method
     action: Action
-    calibration: Literal["none"]
+    calibration: Calibration
     confidence: float | None
     threshold: float
     uncertainty: float | None

@@ -1,9 +1,13 @@
-"""The adaptive threshold: logit τ = logit τ₀ + (U − ½)."""
+"""The adaptive threshold: logit τ = logit τ₀ + k · (U − ½)."""
 
 import math
 
 
-def adapted_threshold(base: float, uncertainty: float) -> float:
-    # In odds rather than logits, so that a base of 0 or 1 needs no case of its own.
-    weight = base * math.exp(uncertainty - 0.5)
-    return weight / (weight + (1 - base))
+def adapted_threshold(base: float, uncertainty: float, k: float = 1) -> float:
+    return with_odds_times(base, math.exp(k * (uncertainty - 0.5)))
+
+
+def with_odds_times(probability: float, factor: float) -> float:
+    # In odds rather than logits, so that 0 and 1 need no case of their own.
+    weight = probability * factor
+    return weight / (weight + (1 - probability))

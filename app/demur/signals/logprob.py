@@ -35,15 +35,17 @@ _SOFT = (SpanKind.TERM, SpanKind.ACTION, SpanKind.NEGATION)
 
 class LogprobSignal:
     waits_for_reply = False
-    check_tokens = 0
 
     def __init__(self) -> None:
         self._reasoned: dict[str, list[float]] = {}  # each word's doubts where the reasoning first had it
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
+        self.remember(reasoned)
+        return Assessment([self.rate(claim) for claim in claims])
+
+    def remember(self, reasoned: Sequence[Claim]) -> None:
         for claim in reasoned:
             self._remember(claim)
-        return Assessment([self.rate(claim) for claim in claims])
 
     def rate(self, claim: Claim) -> list[Rating]:
         if not claim.spans:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from demur.core.errors import CheckError
 from demur.policy.decision import Rating
+from demur.policy.report import Note
 from demur.text.claims import Claim
 
 
@@ -13,13 +14,13 @@ from demur.text.claims import Claim
 class Assessment:
     ratings: Sequence[Sequence[Rating]]  # for each claim; none where it has nothing to rate
     uncertainty: float | None = None  # of the whole reply, if the signal has its own
+    note: Note | None = None  # for the report
 
 
 class Signal(Protocol):
     """One instance follows one choice."""
 
     waits_for_reply: bool
-    check_tokens: int  # spent so far, failed checks included
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
         """Rates the next claims, or raises CheckError. `reasoned` is the reasoning that came meanwhile."""
@@ -31,7 +32,6 @@ class FailedSignal:
 
     reason: str
     waits_for_reply: bool = False
-    check_tokens: int = 0
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
         raise CheckError(self.reason)

@@ -7,13 +7,17 @@ from demur.core.errors import CheckError
 
 _REASON = r"Reason: [^\n]{10,200}\n"
 _PERCENT = r"(100|[1-9]?[0-9])%"
-UNCERTAINTY_PATTERN = f"{_REASON}Uncertainty: {_PERCENT}"
 
 
-def ratings_pattern(phrases: Sequence[str]) -> str:
+def uncertainty_pattern(*, with_reasons: bool = True) -> str:
+    return f"{_REASON * with_reasons}Uncertainty: {_PERCENT}"
+
+
+def ratings_pattern(phrases: Sequence[str], *, with_reasons: bool = True) -> str:
     # Engines differ in which escapes they know, so only those are used that all of them do.
     literals = (re.sub(r"[.^$*+?()\[\]{}|]", r"\\\g<0>", phrase) for phrase in phrases)
-    return r"\n\n".join(rf'Phrase: "{literal}"\n{_REASON}Confidence: {_PERCENT}' for literal in literals)
+    reason = _REASON * with_reasons
+    return r"\n\n".join(rf'Phrase: "{literal}"\n{reason}Confidence: {_PERCENT}' for literal in literals)
 
 
 def read_ratings(text: str, count: int) -> list[float]:

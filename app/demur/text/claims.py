@@ -79,8 +79,9 @@ class ClaimReader:
     def __init__(self, question: Question, marker: str) -> None:
         self._marker = marker
         self._given = question.given
+        self._weighs_wording = question.purpose != "chat"
         self._said: set[str] = set()
-        self._awaits_answer = not question.is_open_ended
+        self._awaits_answer = self._weighs_wording and not question.is_open_ended
 
     def read(self, fragment: Fragment, tokens: Sequence[PlacedToken]) -> Claim:
         text = fragment.text
@@ -100,7 +101,7 @@ class ClaimReader:
         spans = [
             span
             for span in find_spans(text, words, repeated)
-            if span.kind in _HARD_FACTS or (states and not span.words[0].in_title)
+            if span.kind in _HARD_FACTS or (states and self._weighs_wording and not span.words[0].in_title)
         ]
         claim = Claim(fragment, tokens, words, spans, self._given, repeated, states and self._awaits_answer)
         if claim.is_answer and not spans:  # "A", "Before"

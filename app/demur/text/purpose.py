@@ -1,16 +1,18 @@
-"""Tells whether a message asks for invention or a rewrite, whose reply cannot be wrong.
+"""Tells whether a message asks for invention or a rewrite, whose reply cannot be wrong, or only chats.
 
-A miss only puts a marker into a poem, while a false match lets facts through unchecked. So three things must
-hold: the message names a kind of writing or a change to a text, it shows no sign of a question about the
-world, and a linear model over its words agrees. `bench/fit_purpose.py` writes that model's weights.
+A miss only puts a marker into a poem, while a false match lets facts through unchecked. So the message must
+show no sign of a question about the world, and a linear model over its words must agree: firmly, unless the
+message names a kind of writing or a change to a text. `bench/fit_purpose.py` writes the weights.
 """
 
 import json
 import re
+from collections.abc import Mapping
 from importlib.resources import files
 from itertools import pairwise
+from typing import Literal
 
-MIN_SCORE = 0  # in log odds
+_FIRM = 1.5  # in log odds
 _END_WORDS = 20  # a request stands at a message's start or end, and the text that it gives in between
 _WORD = re.compile(r"[^\W\d_]++|\d++|[?!:]")
 # The starts of words.
@@ -35,19 +37,32 @@ _ABOUT_THE_WORLD = re.compile(
         | summar\w++ | cite | function | code | equation | fraction | expression | sql | python )\b""",
     re.IGNORECASE | re.VERBOSE,
 )
-_WEIGHTS: dict[str, float] = json.loads(files(__package__).joinpath("purpose.json").read_bytes())
+# Weaker signs, which a named kind of writing outweighs.
+_MAY_BE_ABOUT_THE_WORLD = re.compile(
+    r"""\b(?: who | why | wonder\w*+ | question | verify | check | claim | settle | teach | table | list
+        | sources? | recommend\w*+ | error | html | regex | command | integral | how\ (?:many|much|long|old)
+        | (?:is|are|was|were|does|did)\ (?!you|it|up)[^.!?\n]{0,200}+\? )(?!\w)
+    | (?:^|[:,]\ )(?:is|are|was|were|does|did)\ (?!you)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_WEIGHTS: dict[str, dict[str, float]] = json.loads(files(__package__).joinpath("purpose.json").read_bytes())
+
+Purpose = Literal["invention", "chat", "facts"]
 
 
-def asks_for_invention(message: str) -> bool:
-    return (
-        could_be_invention(message)
-        and sum(_WEIGHTS.get(name, 0) for name in features_of(message)) >= MIN_SCORE
+def purpose_of(message: str, weights: Mapping[str, Mapping[str, float]] = _WEIGHTS) -> Purpose:
+    """A reply to `chat` is checked for its names and numbers, but not for its choice of words."""
+    if _ABOUT_THE_WORLD.search(message):
+        return "facts"
+    features = features_of(message)
+    invention, no_facts = (
+        sum(weights[kind].get(name, 0) for name in features) for kind in ("invention", "no_facts")
     )
-
-
-def could_be_invention(message: str) -> bool:
-    has_cue = any(word.startswith(_CUES) for word in _words_at_the_ends(message))
-    return has_cue and not _ABOUT_THE_WORLD.search(message)
+    if invention >= 0 and any(word.startswith(_CUES) for word in _words_at_the_ends(message)):
+        return "invention"
+    if no_facts < _FIRM or _MAY_BE_ABOUT_THE_WORLD.search(message):
+        return "facts"
+    return "invention" if invention >= _FIRM else "chat"
 
 
 def features_of(message: str) -> list[str]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from demur.core.messages import Message, text_of
-from demur.text.purpose import asks_for_invention
+from demur.core.messages import Message, last_user_text
+from demur.text.purpose import Purpose, purpose_of
 from demur.text.words import stems_in
 
 _PASSAGE_LENGTH = 600  # a longer message brings material of its own, besides the question
@@ -28,13 +28,16 @@ _OPEN_ENDED = re.compile(
 class Question:
     given: frozenset[str] = frozenset()  # stems of the words that a reply can repeat without claiming them
     is_open_ended: bool = False
-    asks_for_invention: bool = False
+    purpose: Purpose = "facts"
     prefill: str = ""  # the start of a reply that the model is to continue
 
 
 def read_question(messages: Sequence[Message], prefill: str = "") -> Question:
-    text = next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
+    text = last_user_text(messages)
     # Where a message brings a passage or offers a choice, the answer is among its own words.
     has_passage = len(text) > _PASSAGE_LENGTH or "<source" in text or "\n\n" in text.strip()
     given = () if has_passage else stems_in(text) - stems_in(" ".join(_OPTIONS.findall(text)))
-    return Question(frozenset(given), bool(_OPEN_ENDED.match(text)), asks_for_invention(text), prefill)
+    purpose = purpose_of(text)
+    if purpose == "chat" and has_passage:
+        purpose = "facts"
+    return Question(frozenset(given), bool(_OPEN_ENDED.match(text)), purpose, prefill)

@@ -1,5 +1,6 @@
 """Turns chat messages into token ids."""
 
+import json
 import re
 import uuid
 from collections.abc import Sequence
@@ -8,8 +9,11 @@ from typing import Any
 from jinja2 import TemplateError
 
 from demur.core.errors import RequestError
+from demur.core.json import JsonObject
 from demur.core.messages import Message, text_of
 from demur.engines.local.params import Params
+
+_ROLES = {"developer": "system", "function": "tool"}
 
 
 class PromptEncoder:
@@ -46,11 +50,25 @@ class PromptEncoder:
                     f"The embedded engine reads only text, not a part of type {part['type']!r}.",
                     param=f"messages[{position}].content",
                 )
-        role = "system" if message["role"] == "developer" else message["role"]
-        if role not in ("system", "user", "assistant") or message.get("tool_calls"):
-            raise RequestError(
-                "The embedded engine does not support tool calls or their results.",
-                param=f"messages[{position}]",
-            )
-        text = self._special.sub(lambda typed: typed[0][0] + self._seam + typed[0][1:], text_of(message))
-        return {"role": role, "content": text}
+        turn: Message = {"role": _ROLES.get(message["role"], message["role"]), "content": text_of(message)}
+        if calls := message.get("tool_calls"):
+            turn["tool_calls"] = _for_templates(calls, position)
+        seamed: Message = json.loads(self._special.sub(self._with_seam, json.dumps(turn, ensure_ascii=False)))
+        return seamed
+
+    def _with_seam(self, typed: re.Match[str]) -> str:
+        return typed[0][0] + self._seam + typed[0][1:]
+
+
+def _for_templates(calls: Any, position: int) -> list[JsonObject]:
+    """Chat templates take a call's arguments as an object."""
+    try:
+        return [
+            call | {"function": call["function"] | {"arguments": json.loads(call["function"]["arguments"])}}
+            for call in calls
+        ]
+    except (KeyError, TypeError, ValueError):
+        param = f"messages[{position}].tool_calls"
+        raise RequestError(
+            f"{param}: each needs a `function` with `arguments` in JSON.", param=param
+        ) from None

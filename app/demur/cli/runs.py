@@ -1,0 +1,44 @@
+"""What `demur eval` and `demur calibrate` do alike."""
+
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from demur.cli.progress import show_progress
+from demur.config.settings import Settings
+from demur.core.extras import needs_extra
+from demur.evaluation.answers import Asking
+from demur.evaluation.store import default_folder
+from demur.grading.rows import JudgeName, Layout, Row, read_rows
+
+if TYPE_CHECKING:
+    from demur.evaluation.runner import Runner
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    settings: Settings
+    asking: Asking
+    cache: Path | None
+    concurrency: int
+    judge: JudgeName | None
+    runs_code: bool
+
+    def read(self, data: Path, layout: Layout, limit: int | None) -> list[Row]:
+        with needs_extra("eval", "Judging"):
+            from demur.grading.panel import require_judgeable
+
+        rows = read_rows(data, layout)[:limit]
+        require_judgeable(
+            rows, self.judge, has_model=bool(self.settings.judge_model), runs_code=self.runs_code
+        )
+        return rows
+
+    def open(self) -> AbstractAsyncContextManager["Runner"]:
+        from demur.evaluation.opening import RunOptions, open_runner
+
+        options = RunOptions(
+            self.asking, self.cache or default_folder(), self.concurrency, self.judge, self.runs_code
+        )
+        return open_runner(self.settings, options, show_progress)

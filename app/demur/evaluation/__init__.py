@@ -1,0 +1,1 @@
+"""Runs over labelled data: measures, reports and calibration."""

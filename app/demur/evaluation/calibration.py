@@ -1,0 +1,214 @@
+"""From judged answers to a profile, with a certificate if one is asked for and earned."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from demur.core.errors import DataError, DemurError
+from demur.engines.fingerprint import identify
+from demur.engines.protocol import Engine
+from demur.evaluation import certificate
+from demur.evaluation.answers import Answer
+from demur.evaluation.certificate import Tallies, Trial
+from demur.evaluation.confidence import MAX_TRIED, Drawn, fit_confidence
+from demur.evaluation.groups import draws_of
+from demur.evaluation.methods import policy_for
+from demur.evaluation.runner import Runner
+from demur.evaluation.thresholds import RatedAnswers
+from demur.grading.rows import Row
+from demur.guard.plan import Plan
+from demur.guard.trace import Trace
+from demur.policy.calibration import sampling_of, system_prompt
+from demur.policy.fingerprint import Identity
+from demur.policy.policy import Fitted, Policy
+from demur.policy.profile import FORMAT, Certificate, Costly, Profile, Traffic
+from demur.signals.asking import Spending
+from demur.signals.features import FEATURE_VERSION
+from demur.signals.protocol import Signal
+
+TUNING_SHARE = 0.3
+Value = TypeVar("Value")
+
+
+class NotCertifiedError(DemurError):
+    """The data does not bear the promise out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Goal:
+    signals: Sequence[Costly] | None  # to try; None leaves the choice to the data
+    keep: float  # of the right claims, where there is no `max_error`
+    max_error: float | None
+    delta: float
+
+
+async def calibrate(runner: Runner, answers: Sequence[Answer], goal: Goal) -> Profile:
+    # A row that is there ten times is no more evidence than once.
+    repeats = Counter(map(_content, answers))
+    runner.left_out += Counter(repeat=len(answers) - len(repeats))
+    answers = list({_content(answer): answer for answer in answers}.values())
+    drawn = sorted(zip(draws_of(answers), answers, strict=True), key=lambda pair: (pair[0], pair[1].text))
+    tuning = [pair for pair in drawn if not goal.max_error or pair[0] < TUNING_SHARE]
+    profile = await _fitted(runner, tuning, answers, goal)
+    rated = await _rated(
+        runner, profile, tuning[: MAX_TRIED if profile.costly and not goal.max_error else None], "Tuning"
+    )
+    grid = rated.grid(profile.policy.model_copy(update={"k": rated.best_k(profile.policy)}))
+    tallies = rated.tallies(grid)
+    if not goal.max_error:
+        right = (tallies.shown - tallies.wrong).sum(axis=1)
+        at = int((right >= goal.keep * right[-1]).argmax())
+        return _at(profile, grid[at], "tuning", rated)
+
+    if not (held_out := drawn[len(tuning) :]):
+        raise DataError("All rows share prompts or passages, so none is left to test a threshold on.")
+    units = len({draw for draw, _ in held_out})
+    trial = certificate.plan_trial(tallies, goal.max_error, goal.delta, units)
+    test = await _rated(runner, profile, held_out, "Testing")
+    test_tallies = test.tallies(grid)
+    slack = sum(
+        counted.slack(
+            goal.max_error, trial.max_claims, [repeats[_content(answer)] for answer in part.answers]
+        )
+        for counted, part in ((tallies, rated), (test_tallies, test))
+    )
+    passing = certificate.loosest_passing(test_tallies, trial, goal.max_error, goal.delta, slack)
+    if (
+        passing is None
+        and certificate.loosest_passing(test_tallies, trial, goal.max_error, goal.delta) is not None
+    ):
+        raise NotCertifiedError(
+            f"{_refusal(goal)}\nIt holds for distinct prompts, but not with each row counted as often as it "
+            "comes: some frequent prompts get a wrong answer. `demur eval` shows which."
+        )
+    if passing is None:
+        raise NotCertifiedError(_advice(tallies, trial, goal, units, len(answers)))
+    profile.certificate = Certificate(
+        max_error=goal.max_error,
+        delta=goal.delta,
+        max_claims=trial.max_claims,
+        answers=units,
+        judge=_judges(runner, answers),
+    )
+    return _at(profile, grid[passing], "test", test)
+
+
+def require_fit_for(rows: Sequence[Row], goal: Goal, *, own_replies: bool) -> None:
+    """Before any model is loaded."""
+    ready = [row for row in rows if row.reply is not None]
+    if 0 < len(ready) < len(rows):
+        raise DataError(
+            f"{ready[0].place} has a `reply`, and other rows have none. A profile is fitted to one kind. "
+            "`--column reply=` has them all generated."
+        )
+    if ready and goal.max_error and not own_replies:
+        raise DataError(
+            "The rows bring their own replies, and a certificate holds only for the model that wrote them. "
+            "If the served model did, at this --temperature, add --own-replies."
+        )
+
+
+def _content(answer: Answer) -> tuple[str, str]:
+    return repr(answer.request.messages), answer.text
+
+
+async def _identity(engine: Engine, model: str) -> Identity:
+    identity = await identify(engine, model)
+    if not all(probe.matches(probe) for probe in identity.probes):
+        raise DataError(
+            f"The engine lists no logprobs for {model}, so a profile could not tell it from another."
+        )
+    return identity
+
+
+async def _fitted(runner: Runner, tuning: Sequence[Drawn], answers: Sequence[Answer], goal: Goal) -> Profile:
+    """With its threshold still to be chosen."""
+    have_passages = all(answer.plan.passages for answer in answers)
+    usual: list[Costly] = ["p_true", "consistency", "grounding"]
+    candidates = usual[: 2 + have_passages] if goal.signals is None else goal.signals
+    if "grounding" in candidates and not have_passages:
+        raise DataError("The signal `grounding` needs passages in every row.")
+    engines, checker = runner.engines, runner.guard.settings.checker
+    identity = await _identity(engines.served, answers[0].plan.generation.model)
+    if checker and candidates:
+        await _identity(engines.checker or engines.served, checker)
+    reads_logprobs = all(answer.has_logprobs or not answer.text for answer in answers)
+    confidence = await fit_confidence(runner, tuning, candidates, reads_logprobs=reads_logprobs)
+    generations = [answer.plan.generation for answer in answers]
+    return Profile(
+        format=FORMAT,
+        model=identity,
+        feature_version=FEATURE_VERSION,
+        free=confidence.free,
+        costly=confidence.costly,
+        policy=Fitted.model_validate(
+            {"action": (await policy_for(runner, "logprob")).action, "threshold": 0, "k": 0}
+        ),
+        traffic=Traffic(
+            system=_shared([system_prompt(generation.messages) for generation in generations]),
+            sampling=_shared([sampling_of(generation.params) for generation in generations]),
+        ),
+        measured=confidence.measured,
+    )
+
+
+async def _rated(runner: Runner, profile: Profile, drawn: Sequence[Drawn], label: str) -> RatedAnswers:
+    def signal(plan: Plan, spending: Spending) -> Signal:
+        return runner.guard.signals.open(
+            replace(plan, policy=Policy.default(profile.policy), profile=profile), spending
+        )
+
+    async def trace(answer: Answer) -> Trace:
+        return await runner.trace(answer, "logprob", signal)
+
+    answers = [answer for _, answer in drawn]
+    return RatedAnswers(answers, await runner.each(label, trace, answers), [draw for draw, _ in drawn])
+
+
+def _at(profile: Profile, fitted: Fitted, part: str, rated: RatedAnswers) -> Profile:
+    claims = [shown for outcome in rated.outcomes(fitted) for shown in outcome.fragments if shown.verdict]
+    counts = {
+        verdict: {
+            "all": sum(claim.verdict == verdict for claim in claims),
+            "shown": sum(claim.verdict == verdict and not claim.withheld for claim in claims),
+        }
+        for verdict in ("right", "wrong", "unscored")
+    }
+    at_threshold = {"part": part, "answers": len(rated.answers), "claims": counts}
+    return profile.model_copy(
+        update={"policy": fitted, "measured": profile.measured | {"at_threshold": at_threshold}}
+    )
+
+
+def _refusal(goal: Goal) -> str:
+    assert goal.max_error
+    return f"An error of at most {100 * goal.max_error:g}% could not be certified, so no profile was written."
+
+
+def _advice(tuning: Tallies, trial: Trial, goal: Goal, test_units: int, answers: int) -> str:
+    assert goal.max_error
+    lines = [_refusal(goal)]
+    reach = certificate.target_within_reach(tuning, goal.delta, test_units)
+    if reach and reach > goal.max_error:
+        lines.append(f"Estimate: with these {answers} answers, about {reach:.0%} is within reach.")
+    if needed := certificate.units_needed(trial, goal.delta):
+        # Twice what would pass half the time; and more than there are, since these did not.
+        total = max(2 * needed * answers / test_units, 1.5 * answers)
+        lines.append(
+            f"Estimate: this target needs about {math.ceil((total - answers) / 50) * 50} more answers."
+        )
+    else:
+        lines.append("Estimate: no threshold meets this target, so more answers are unlikely to help.")
+    return "\n".join(lines)
+
+
+def _judges(runner: Runner, answers: Sequence[Answer]) -> str:
+    names = sorted({runner.panel.name_for(answer.row) for answer in answers})
+    model = runner.guard.settings.judge_model if {"model", "steps", "math"} & set(names) else None
+    return ", ".join(names) + (f" ({model})" if model else "")
+
+
+def _shared(values: Sequence[Value]) -> Value | None:
+    return values[0] if all(value == values[0] for value in values) else None

@@ -1,0 +1,70 @@
+"""Opens all that a run needs, and closes it again."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from demur.config.settings import Settings
+from demur.core.errors import ConfigError
+from demur.engines.opening import open_engines, open_local, open_remote
+from demur.engines.protocol import Engine
+from demur.evaluation.answers import Asking
+from demur.evaluation.cache import cached
+from demur.evaluation.runner import Progress, Runner
+from demur.evaluation.store import Store
+from demur.grading.model import Ask, opening_of_reply
+from demur.grading.panel import Panel
+from demur.grading.rows import JudgeName
+from demur.guard.guard import Guard
+from demur.guard.startup import verified_routes
+
+_TEXT = TypeAdapter(str)
+_PATIENCE = 3600.0  # in a run, a check waits behind many others
+
+
+@dataclass(frozen=True, slots=True)
+class RunOptions:
+    asking: Asking
+    cache: Path
+    concurrency: int = 32
+    judge: JudgeName | None = None
+    runs_code: bool = False
+
+
+@asynccontextmanager
+async def open_runner(settings: Settings, options: RunOptions, progress: Progress) -> AsyncIterator[Runner]:
+    if settings.judge_upstream and not settings.judge_model:
+        raise ConfigError("judge_upstream needs `judge_model`, the name of the model to ask there.")
+    # Whoever can read the settings is the operator, whom the lock does not bind.
+    changes = {"lock": False, "hide_engine_models": False, "on_failure": "error"}
+    patience = {"check_timeout": max(settings.check_timeout, _PATIENCE)}
+    settings = settings.model_copy(update=changes | patience)
+    async with AsyncExitStack() as stack:
+        store = stack.enter_context(closing(Store(options.cache)))
+        engines = await stack.enter_async_context(aclosing(cached(open_engines(settings), settings, store)))
+        guard = Guard(engines, settings)
+        await verified_routes(guard)
+        await guard.probe()
+        ask = await stack.enter_async_context(open_judge(settings, store)) if settings.judge_model else None
+        panel = Panel(options.judge, ask, guard.prompts, runs_code=options.runs_code)
+        yield Runner(guard, engines, panel, options.asking, progress, options.concurrency)
+
+
+@asynccontextmanager
+async def open_judge(settings: Settings, store: Store) -> AsyncIterator[Ask]:
+    model = settings.judge_model
+    assert model
+    url = settings.judge_upstream or settings.upstream
+    key = settings.judge_key if settings.judge_upstream else settings.upstream_key
+    engine: Engine = open_remote(url, key, settings) if url else open_local(model, {}, settings.dtype)
+
+    async def ask(prompt: str) -> str:
+        return await store.kept(
+            ["judge", str(url), model, prompt], _TEXT, lambda: opening_of_reply(engine, model, prompt)
+        )
+
+    async with aclosing(engine):
+        yield ask

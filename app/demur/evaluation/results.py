@@ -1,0 +1,58 @@
+"""What `demur eval` writes as JSON. docs/evaluation.md describes it; a change needs a new `format`."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from demur.core.json import JsonObject
+from demur.evaluation.measures import Measures
+from demur.grading.verdicts import Verdict
+
+
+class MethodResult(BaseModel):
+    name: str
+    family: str
+    threshold: float | None
+    answers: int
+    failed: int
+    draws_a_curve: bool
+    measures: Measures
+
+
+class Fragment(BaseModel):
+    text: str
+    verdict: Verdict | None
+
+
+class View(BaseModel):
+    """What one method made of a reply. Each list has an entry for each fragment."""
+
+    confidence: list[float | None]
+    withheld: list[list[tuple[int, int]]]
+    rewritten: list[Fragment] | None = None
+    failed: bool = False
+
+
+class AnswerResult(BaseModel):
+    place: str
+    question: str
+    references: list[str]
+    fragments: list[Fragment]
+    methods: dict[str, View]
+
+
+class Results(BaseModel):
+    format: Literal[1] = 1
+    demur: str
+    created: str
+    data: str
+    model: str
+    action: str
+    judges: list[str]
+    settings: JsonObject
+    rows: int
+    left_out: dict[str, int]
+    claims: dict[Verdict, int]
+    not_run: dict[str, str]  # methods, with why
+    methods: list[MethodResult]
+    answers: list[AnswerResult]

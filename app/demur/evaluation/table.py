@@ -1,0 +1,83 @@
+"""The results in words and cells, for the terminal and the page alike."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from demur.evaluation.measures import Estimate
+from demur.evaluation.ranking import RIGHT_KEPT
+from demur.evaluation.results import MethodResult, Results
+
+
+class Column(NamedTuple):
+    measure: str
+    title: str
+    style: str  # for `format`
+    meaning: str
+
+
+COLUMN_SETS = (
+    (
+        Column("error", "Error", ".0%", "Wrong claims, of those shown without a marker."),
+        Column("right_kept", "Right kept", ".0%", "Right claims shown, of those that the model first gave."),
+        Column("precision", "Precision", ".0%", "Wrong claims, of those withheld."),
+        Column("recall", "Recall", ".0%", "Withheld claims, of the wrong ones."),
+    ),
+    (
+        Column("auroc", "AUROC", ".2f", "How often a right claim outranks a wrong one. 0.5 is a coin."),
+        Column(
+            "wrong_cut",
+            "Wrong cut",
+            ".0%",
+            f"Wrong claims withheld when {RIGHT_KEPT:.0%} of right ones are kept.",
+        ),
+        Column(
+            "calibration_error",
+            "Calibration error",
+            ".3f",
+            "The mean gap between confidence and being right.",
+        ),
+    ),
+    (
+        Column("calls", "Calls", ".1f", "Further calls for each answer."),
+        Column("tokens", "Tokens", ".0f", "Tokens read and written by those calls, for each answer."),
+    ),
+)
+
+
+def cell(method: MethodResult, column: Column) -> tuple[str, str]:
+    """The value and its interval."""
+    estimate: Estimate | None = getattr(method.measures, column.measure)
+    if estimate is None:
+        return "–", ""
+    value, low, high = (
+        format(number, column.style) for number in (estimate.value, estimate.low, estimate.high)
+    )
+    if estimate.low == estimate.high:
+        return value, ""
+    return value, f"({low.removesuffix('%')}–{high.removesuffix('%')})"
+
+
+def notes(results: Results) -> Iterator[str]:
+    claims = ", ".join(
+        f"{results.claims.get(verdict, 0)} {verdict}" for verdict in ("right", "wrong", "unscored")
+    )
+    yield (
+        f"Claims in {len(results.answers)} answers: {claims}, judged by {' and '.join(results.judges)}. "
+        "Unscored ones are left out. Intervals are 95%."
+    )
+    for why, count in results.left_out.items():
+        yield f"Left out: {count} of {results.rows} rows ({why})."
+    for method in results.methods:
+        if method.answers < len(results.answers):
+            yield f"{method.name} could run on only {method.answers} answers."
+        if method.failed:
+            yield f"{method.name} could not check {method.failed} answers, which count as withheld."
+    if coins := [method.name for method in results.methods if method.draws_a_curve and _is_a_coin(method)]:
+        yield f"Not shown to be better than a coin: {', '.join(coins)}."
+    for why in dict.fromkeys(results.not_run.values()):
+        names = (name for name, reason in results.not_run.items() if reason == why)
+        yield f"Not run, as {why}: {', '.join(names)}."
+
+
+def _is_a_coin(method: MethodResult) -> bool:
+    return method.measures.auroc is not None and method.measures.auroc.low <= 0.5

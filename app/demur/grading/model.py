@@ -1,0 +1,88 @@
+"""Judges that ask a model, and show it the reference."""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+
+from demur.core.errors import ContextLengthError, DemurError, EngineError
+from demur.core.prompts import Prompts
+from demur.engines.protocol import Delta, Engine, EngineEvent, Generation
+from demur.grading.rows import Row
+from demur.grading.verdicts import Verdict, Verdicts, claims_among, wrong_from
+from demur.text.claims import Claim
+from demur.text.thinking import ThinkingFilter
+
+Ask = Callable[[str], Awaitable[str]]  # from a prompt to the opening of its reply
+
+_YES_OR_NO = re.compile(r"\W*+(?:(?:answer|verdict)\W*+)?(yes|no)(?=\W)", re.IGNORECASE)
+_FIRST_SENTENCE = re.compile(r"\W*+(.{0,160}?(?:[.!]\s|\n)|.{160})")
+_STEP = re.compile(r"\d+|\bnone\b", re.IGNORECASE)
+_APPROVES = re.compile(r"\b(?:correct|right|fine|valid)\b", re.IGNORECASE)
+_VERDICTS: dict[str, Verdict] = {"yes": "right", "no": "wrong"}
+
+
+class ModelJudge:
+    def __init__(self, ask: Ask, prompts: Prompts) -> None:
+        self._ask = ask
+        self._prompts = prompts
+
+    async def grade(self, row: Row, question: str, fragments: Sequence[Claim]) -> Verdicts:
+        if not (references := row.answer or row.passages):
+            return {}
+        return {
+            at: await self.verdict(row.question or question, references, fragments[at].fragment.text)
+            for at in claims_among(fragments)
+        }
+
+    async def verdict(self, question: str, references: Sequence[str], statement: str) -> Verdict:
+        prompt = self._prompts.render(
+            "judge", question=question, references=references, statement=statement.strip()
+        )
+        found = _YES_OR_NO.match(f"{await self._ask(prompt)}\n")
+        return _VERDICTS[found[1].lower()] if found else "unscored"
+
+
+class StepJudge:
+    def __init__(self, ask: Ask, prompts: Prompts) -> None:
+        self._ask = ask
+        self._prompts = prompts
+
+    async def grade(self, row: Row, question: str, fragments: Sequence[Claim]) -> Verdicts:
+        steps = claims_among(fragments)
+        texts = [fragments[at].fragment.text for at in steps]
+        number = await self.first_wrong(question, row.answer, texts) if steps else None
+        return {} if number is None else wrong_from(steps, steps[number - 1] if number else None)
+
+    async def first_wrong(self, question: str, references: Sequence[str], steps: Sequence[str]) -> int | None:
+        """Counted from 1. It is 0 where all are right, and None where the grade cannot be read."""
+        steps = [step.strip() for step in steps]
+        prompt = self._prompts.render("judge_steps", question=question, references=references, steps=steps)
+        sentence = found[1] if (found := _FIRST_SENTENCE.match(f"{await self._ask(prompt)}\n")) else ""
+        numbers = [0 if named.isalpha() else int(named) for named in _STEP.findall(sentence)]
+        # "Step 1 is correct" names no wrong step.
+        if len(numbers) != 1 or numbers[0] > len(steps) or (numbers[0] and _APPROVES.search(sentence)):
+            return None
+        return numbers[0]
+
+
+async def opening_of_reply(engine: Engine, model: str, prompt: str) -> str:
+    """Asks with nothing that a server might lack, and hangs up once the grade is there."""
+    generation = Generation(model, [{"role": "user", "content": prompt}], {"temperature": 0})
+    try:
+        return await _until_graded(engine.generate(generation))
+    except ContextLengthError:
+        return ""
+    except DemurError as error:
+        message = error.message.replace("`upstream", "`judge_upstream")
+        raise EngineError(f"The judge {model} failed. {message}") from None
+
+
+async def _until_graded(stream: AsyncGenerator[EngineEvent, None]) -> str:
+    text, thinking = "", ThinkingFilter()
+    async with aclosing(stream) as events:
+        async for event in events:
+            if isinstance(event, Delta):
+                text += thinking.feed(event.text, flush=bool(event.finish_reason))[1]
+                if _YES_OR_NO.match(text) or _FIRST_SENTENCE.match(text):
+                    break
+    return text

@@ -1,0 +1,175 @@
+"""A question, with what it takes to judge its reply."""
+
+import ast
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+
+from demur.core.errors import DataError
+from demur.core.messages import Message, MessageShape
+from demur.core.validation import first_problem
+from demur.grading.tables import Record, column_name, read_records
+
+JudgeName = Literal["aliases", "math", "code", "model", "steps", "labels"]
+_LISTS = ("messages", "answer", "passages", "wrong", "tests")
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_VERDICTS = {"right": True, "correct": True, "1.0": True, "wrong": False, "incorrect": False, "0.0": False}
+
+
+class Row(BaseModel, coerce_numbers_to_str=True):
+    """Each field but `place` is a column."""
+
+    place: str
+    question: str | None = None
+    messages: list[Message] = []
+    system: str | None = None
+    passages: list[str] = []
+    answer: list[str] = []  # any one of them is right
+    tests: list[str] = []
+    reply: str | None = None
+    correct: bool | None = None
+    wrong: list[str | tuple[int, int]] | None = None  # phrases of the reply, or their offsets
+    judge: JudgeName | None = None
+    max_tokens: int | None = Field(None, ge=1)
+
+    @property
+    def has_labels(self) -> bool:
+        return self.correct is not None or self.wrong is not None
+
+    @field_validator("messages")
+    @classmethod
+    def _end_in_a_question(cls, messages: list[Message]) -> list[Message]:
+        for number, message in enumerate(messages, 1):
+            try:
+                MessageShape.model_validate(message)
+            except ValidationError as error:
+                raise ValueError(f"message {number}: {': '.join(first_problem(error))}") from None
+        if messages and messages[-1]["role"] == "assistant":
+            raise ValueError(
+                "the last is the assistant's. Move it to `answer` if it is the truth, or to `reply`"
+            )
+        return messages
+
+    @field_validator("answer", mode="before")
+    @classmethod
+    def _as_words(cls, answers: list[object]) -> list[object]:
+        words = [("yes" if answer else "no") if isinstance(answer, bool) else answer for answer in answers]
+        return [word.strip() if isinstance(word, str) else word for word in words if not _is_blank(word)]
+
+    @field_validator("correct", mode="before")
+    @classmethod
+    def _as_boolean(cls, label: object) -> object:
+        return _VERDICTS.get(label.lower(), label) if isinstance(label, str) else label
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if bool(self.question) == bool(self.messages):
+            raise ValueError("it needs a `question` or `messages`, and only one of the two")
+        if self.has_labels and self.reply is None:
+            raise ValueError("`correct` and `wrong` label a `reply`, and it has none")
+        if self.correct and self.wrong:
+            raise ValueError("it is `correct`, and yet lists what is `wrong`")
+        self.wrong_stretches()
+        return self
+
+    def wrong_stretches(self) -> list[tuple[int, int]]:
+        reply, stretches = self.reply or "", []
+        for item in self.wrong or ():
+            if isinstance(item, str):
+                if reply.count(item) != 1:
+                    raise ValueError(
+                        f"wrong: {item!r} must stand once in the reply. Quote more, or give offsets"
+                    )
+                item = (reply.index(item), reply.index(item) + len(item))
+            if not 0 <= item[0] < item[1] <= len(reply):
+                raise ValueError(f"wrong: {list(item)} lies outside the reply")
+            stretches.append(item)
+        return stretches
+
+
+COLUMNS = tuple(name for name in Row.model_fields if name != "place")
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    columns: Mapping[str, str] = field(default_factory=dict)  # the file's own names; empty to ignore one
+    separator: str | None = None  # between the answers in one text
+
+    def names(self) -> dict[str, str]:
+        own = {column: column_name(name) for column, name in self.columns.items()}
+        usual = {column: column for column in COLUMNS if column not in own.values()}
+        return {column: name for column, name in (usual | own).items() if name}
+
+
+def read_rows(path: Path, layout: Layout) -> list[Row]:
+    names = layout.names()
+    try:
+        records = read_records(
+            path, [names[column] for column in ("question", "messages") if column in names]
+        )
+        _require_columns(records, layout)
+        return [_row(record, names, layout.separator) for record in records]
+    except DataError as error:
+        raise DataError(f"{path}: {error.message}") from None
+
+
+def _require_columns(records: list[Record], layout: Layout) -> None:
+    if not records:
+        raise DataError("It has no rows.")
+    names = layout.names()
+    present = list(dict.fromkeys(name for record in records for name in record.fields))
+    named = [(column,) for column, name in layout.columns.items() if name]
+    for wanted in (*named, ("question", "messages"), ("answer", "tests", "correct", "wrong", "passages")):
+        if not any(names.get(column) in present for column in wanted):
+            raise DataError(
+                f"It has no column `{names.get(wanted[0], wanted[0])}`. It has: {', '.join(present[:30])}. "
+                f"Name yours with --column {wanted[0]}=NAME."
+            )
+
+
+def _row(record: Record, names: Mapping[str, str], separator: str | None) -> Row:
+    cells = {column: record.fields.get(name) for column, name in names.items()}
+    fields: dict[str, Any] = {"place": record.place}
+    for column, cell in cells.items():
+        if column in _LISTS and not _is_blank(cell):
+            fields[column] = _as_list(cell, separator if column == "answer" else None)
+        elif isinstance(cell, str) and cell.strip() and column != "reply":  # offsets count a reply's spaces
+            fields[column] = unicodedata.normalize("NFC", cell.strip())
+        elif not _is_blank(cell):
+            fields[column] = cell
+    if cells.get("wrong") == "" and "reply" in fields and not {"correct", "answer", "tests"} & set(fields):
+        raise DataError(f"{record.place}: `wrong` is blank. Write [] if nothing is, or leave the row out.")
+    try:
+        return Row.model_validate(fields)
+    except ValidationError as error:
+        path, problem = first_problem(error)
+        raise DataError(": ".join(filter(None, [record.place, path, problem])) + ".") from None
+
+
+def _as_list(cell: object, separator: str | None) -> list[object]:
+    """In a table's cell, a list is written as JSON, or as pandas writes it."""
+    if not isinstance(cell, str):
+        return cell if isinstance(cell, list) else [cell]
+    if re.fullmatch(rf"\[(?:\s*+{_QUOTED})++\s*+\]", cell.strip()):  # NumPy writes no commas
+        cell = f"[{','.join(re.findall(_QUOTED, cell))}]"
+    for parse in (json.loads, ast.literal_eval) if cell.lstrip().startswith("[") else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            if isinstance(items := parse(cell.strip()), list):
+                return items
+    return list(cell.split(separator)) if separator else [cell]
+
+
+def _is_blank(cell: object) -> bool:
+    return (
+        cell is None
+        or (isinstance(cell, str) and not cell.strip())
+        or (isinstance(cell, float) and math.isnan(cell))
+    )

@@ -1,0 +1,104 @@
+"""Asks a model about a reply, within the reply's budget of calls."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from demur.core.errors import CheckError, ContextLengthError, DemurError, EngineUnavailableError
+from demur.core.json import JsonObject
+from demur.core.messages import Message, text_of
+from demur.core.prompts import Prompts
+from demur.engines.completion import Completion, complete
+from demur.engines.protocol import Engine, Generation
+
+Turn = tuple[str, str]  # a role and its text
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+_VERDICT_RIVALS = 20  # the most that vLLM lists by default
+
+
+class BudgetSpentError(Exception):
+    """No more calls may be made for this reply."""
+
+
+@dataclass(slots=True)
+class Spending:
+    """What the checks of one choice have cost, failed ones included."""
+
+    max_calls: int
+    calls: int = 0
+    tokens: int = 0
+
+    def start_call(self) -> None:
+        if self.calls >= self.max_calls:
+            raise BudgetSpentError
+        self.calls += 1
+
+
+@dataclass(frozen=True, slots=True)
+class Asker:
+    engine: Engine
+    model: str
+    prompts: Prompts
+    timeout: float
+    spending: Spending
+
+    async def complete(
+        self,
+        messages: Sequence[Message],
+        params: JsonObject,
+        top_logprobs: int | None = None,
+        pattern: str | None = None,
+    ) -> Completion:
+        """Raises ContextLengthError as it is, since a shorter prompt may fit."""
+        self.spending.start_call()
+        generation = Generation(self.model, messages, params, top_logprobs, pattern)
+        try:
+            async with asyncio.timeout(self.timeout):
+                completion = await complete(self.engine.generate(generation))
+        except TimeoutError:
+            raise CheckError(f"A check took more than {self.timeout:g} s (`check_timeout`).") from None
+        except ContextLengthError:
+            raise
+        except DemurError as error:
+            # The engine's own words could quote the prompt, which holds the unchecked reply.
+            status = error.status if isinstance(error, EngineUnavailableError) else None
+            message = f"The engine did not rate the reply ({error.code})."
+            raise CheckError(message, status=status, retry_after=error.retry_after) from None
+        self.spending.tokens += completion.total_tokens
+        return completion
+
+    async def yes_against_no(self, prompt: str) -> float:
+        params = {"temperature": 0, "max_tokens": 1} | NO_THINKING
+        completion = await self.complete([{"role": "user", "content": prompt}], params, _VERDICT_RIVALS)
+        rivals = [rival for token in completion.first.tokens[:1] for rival in token.rivals]
+        listed = [
+            (rival.text.strip().lower(), math.exp(rival.logprob)) for rival in rivals if rival[1] <= 1e-3
+        ]
+        yes, no = (sum(share for text, share in listed if text == word) for word in ("yes", "no"))
+        if not (yes or no):
+            raise CheckError("The model answered neither Yes nor No, or the engine listed no logprobs.")
+        unlisted = min(share for _, share in listed) if len(listed) > 1 else 1 - yes - no
+        yes, no = yes or unlisted, no or unlisted
+        return yes / (yes + max(no, 0))
+
+
+def turns_of(messages: Sequence[Message]) -> list[Turn]:
+    return [(message["role"], text) for message in messages if (text := text_of(message))]
+
+
+async def with_room(turns: Sequence[Item], ask: Callable[[Sequence[Item]], Awaitable[Answer]]) -> Answer:
+    """Drops the oldest turns until the prompt fits."""
+    while True:
+        try:
+            return await ask(turns)
+        except ContextLengthError:
+            if len(turns) <= 1:
+                raise CheckError(
+                    "The last message and the reply are too long for the model to rate."
+                ) from None
+            turns = turns[len(turns) // 2 :]

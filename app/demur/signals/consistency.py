@@ -1,0 +1,88 @@
+"""Whether other samples give the same span. One call for a reply, made when its first claim needs it."""
+
+import re
+from collections.abc import Sequence
+from statistics import fmean
+
+from demur.core.errors import CheckError
+from demur.core.json import JsonObject
+from demur.core.messages import Message
+from demur.engines.protocol import Generation
+from demur.policy.decision import Rating
+from demur.signals.asking import Asker, with_room
+from demur.signals.protocol import Assessment
+from demur.signals.targets import spans_to_rate
+from demur.text.claims import Claim
+from demur.text.lexicon import Role
+from demur.text.spans import Span, SpanKind
+from demur.text.words import read_words, stems_in
+
+MAX_SAMPLE_TOKENS = 512  # where the request sets no limit
+_SEED = 104_729  # so that a check repeats; far from the seeds that clients use, or it would repeat the reply
+_SHAPES_THE_PROMPT = ("stop", "continue_final_message", "add_generation_prompt", "chat_template_kwargs")
+
+
+class ConsistencySignal:
+    waits_for_reply = False
+
+    def __init__(self, asker: Asker, generation: Generation, samples: int) -> None:
+        self._asker = asker
+        self._messages = generation.messages
+        self._params = sampling_for(
+            generation.params, samples, is_another_model=asker.model != generation.model
+        )
+        self._samples: list[_Sample] = []
+
+    async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
+        if not self._samples and any(claim.spans for claim in claims):
+            self._samples = await with_room(self._messages, self._sample)
+        return Assessment([[self._rating(claim, span) for span in spans_to_rate(claim)] for claim in claims])
+
+    async def _sample(self, messages: Sequence[Message]) -> list["_Sample"]:
+        completion = await self._asker.complete(messages, self._params)
+        if not (texts := [text for choice in completion.choices.values() if (text := choice.answer.strip())]):
+            raise CheckError("The other samples held no answer.")
+        return [_Sample(text) for text in texts]
+
+    def _rating(self, claim: Claim, span: Span) -> Rating:
+        agreeing = sum(sample.agreement(claim, span) for sample in self._samples)
+        # Half a vote each way, since a few samples prove nothing for certain.
+        return Rating(span, (agreeing + 0.5) / (len(self._samples) + 1))
+
+
+class _Sample:
+    def __init__(self, text: str) -> None:
+        words = read_words(text)
+        self._stems = {_plain(stem) for stem in (*stems_in(text), *(word.stem for word in words))}
+        self._verdict = next((word.stem for word in words if word.role is Role.VERDICT), None)
+        self._denies = any(word.role is Role.NEGATION for word in words)
+        self._unspaced = "".join(text.split())
+
+    def agreement(self, claim: Claim, span: Span) -> float:
+        if span.kind is SpanKind.CODE:
+            return "".join(claim.fragment.text[span.start : span.end].split()) in self._unspaced
+        if span.kind is SpanKind.VERDICT:
+            return span.words[0].stem == self._verdict
+        if span.kind is SpanKind.NEGATION:
+            return self._denies
+        content = [word for word in span.words if word.role is not Role.FUNCTION] or span.words
+        words = [word for word in content if claim.is_new(word)] or content
+        # "12 metres" and "15 metres" do not half agree, nor do "John Adams" and "John Jay".
+        decisive = [word for word in words if word.role is Role.NUMBER]
+        if span.kind is SpanKind.NAME:
+            decisive.append(words[-1])
+        if span.kind is not SpanKind.WHOLE and any(_plain(word.stem) not in self._stems for word in decisive):
+            return 0
+        return fmean(_plain(word.stem) in self._stems for word in words)
+
+
+def sampling_for(params: JsonObject, samples: int, *, is_another_model: bool) -> JsonObject:
+    limit = params.get("max_completion_tokens") or params.get("max_tokens") or MAX_SAMPLE_TOKENS
+    kept = {name: params[name] for name in _SHAPES_THE_PROMPT if name in params} | {"max_tokens": limit}
+    if samples == 1 and is_another_model:  # one opinion should be its best
+        return kept | {"temperature": 0}
+    return kept | {"temperature": 1, "n": samples, "seed": _SEED}
+
+
+def _plain(stem: str) -> str:
+    return re.sub(r"(?<=\d),(?=\d{3})", "", stem)

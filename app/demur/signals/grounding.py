@@ -1,0 +1,100 @@
+"""Whether the passages that a request brings support a fragment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Protocol
+
+from demur.core.errors import CheckError, ContextLengthError
+from demur.engines.protocol import Entailment
+from demur.policy.decision import Rating
+from demur.signals.asking import Asker, Spending
+from demur.signals.protocol import Assessment
+from demur.signals.targets import spans_to_rate
+from demur.text.claims import Claim
+from demur.text.lexicon import Role
+from demur.text.passages import Pieces
+from demur.text.words import stems_in
+
+MAX_PIECES = 2  # for one fragment
+_SUPPORTED = 0.5  # no further piece is tried
+_MIN_PIECE = 150
+_TERSE = 4  # an answer of so few words says nothing without its question
+_MAX_QUESTION = 300
+
+
+class Support(Protocol):
+    piece_length: int
+
+    async def probability(self, passage: str, statement: str) -> float: ...
+
+
+@dataclass
+class AskedSupport:
+    asker: Asker
+    piece_length: int = 6000
+
+    async def probability(self, passage: str, statement: str) -> float:
+        prompt = self.asker.prompts.render("grounding", passage=passage, statement=statement)
+        return await self.asker.yes_against_no(prompt)
+
+
+@dataclass
+class EntailedSupport:
+    entailment: Entailment
+    spending: Spending
+    piece_length: int = 900  # such models learn from premises of a sentence or two
+
+    async def probability(self, passage: str, statement: str) -> float:
+        self.spending.start_call()
+        probability, tokens = await self.entailment.entails(passage, statement)
+        self.spending.tokens += tokens
+        return probability
+
+
+class GroundingSignal:
+    waits_for_reply = False
+
+    def __init__(self, support: Support, passages: Sequence[str], question: str) -> None:
+        self._support = support
+        self._passages = passages
+        self._pieces: Pieces | None = None
+        self._question = question.rpartition("</source>")[2].strip()[-_MAX_QUESTION:]
+
+    async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
+        return Assessment([await self._rate(claim) for claim in claims])
+
+    async def _rate(self, claim: Claim) -> list[Rating]:
+        if not (spans := spans_to_rate(claim)):
+            return []
+        statement = claim.fragment.text[claim.fragment.lead :].strip()
+        if claim.is_answer and len(claim.words) <= _TERSE:
+            statement = f"{self._question} {statement}"
+        confidence = await self._supported(statement)
+        # The fault is most likely in a phrase that no passage has.
+        foreign = [
+            span
+            for span in spans
+            if any(word.role is not Role.FUNCTION and word.stem not in self._stems for word in span.words)
+        ]
+        return [Rating(span, confidence) for span in foreign or spans]
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        return stems_in("\n".join(self._passages))
+
+    async def _supported(self, statement: str) -> float:
+        self._pieces = self._pieces or Pieces(self._passages, self._support.piece_length)
+        best = 0.0
+        try:
+            for piece in islice(self._pieces.bearing_on(statement), MAX_PIECES):
+                best = max(best, await self._support.probability(piece, statement))
+                if best >= _SUPPORTED:
+                    break
+        except ContextLengthError:
+            if self._pieces.length < 2 * _MIN_PIECE:
+                raise CheckError("A fragment is too long to check against the passages.") from None
+            self._pieces = Pieces(self._passages, self._pieces.length // 2)
+            return await self._supported(statement)
+        return best

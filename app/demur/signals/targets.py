@@ -1,0 +1,13 @@
+"""Which spans of a claim a costly signal rates."""
+
+from demur.text.claims import Claim
+from demur.text.spans import Span, SpanKind
+
+
+def spans_to_rate(claim: Claim) -> list[Span]:
+    """The spans that bring something new, or else the whole claim."""
+    if not claim.is_prose:
+        return list(claim.spans)
+    if not claim.spans:
+        return []
+    return [span for span in claim.facts() if span.kind is not SpanKind.ACTION] or [claim.whole()]
