@@ -1,6 +1,6 @@
 """How well a model judge agrees with people's labels.
 
-python bench/judges.py wikibio FILE --judge-model M        (SelfCheckGPT's WikiBio sentences)
+python bench/judges.py wikibio FILE --judge-model M [--entailment]
 python bench/judges.py processbench FILE --judge-model M
 """
 
@@ -17,15 +17,16 @@ from sklearn.metrics import cohen_kappa_score
 from common import share
 from demur.config.loading import load_settings
 from demur.core.prompts import Prompts
-from demur.evaluation.opening import open_judge
+from demur.evaluation.opening import open_entailment_judge, open_judge
 from demur.evaluation.store import Store, default_folder
+from demur.grading.entailed import EntailmentJudge
 from demur.grading.model import Ask, ModelJudge, StepJudge
 
 SENTENCES_OF_A_BIOGRAPHY = 5
 
 
-async def wikibio(rows: list[Any], ask: Ask, items: int) -> None:
-    draw, judge = random.Random(0), ModelJudge(ask, Prompts())
+async def wikibio(rows: list[Any], judge: ModelJudge | EntailmentJudge, items: int) -> None:
+    draw = random.Random(0)
     draw.shuffle(rows)
     sentences = [
         (row["wiki_bio_text"], sentence, label == "accurate")
@@ -66,6 +67,7 @@ def main(
     file: Path,
     judge_model: Annotated[str, typer.Option()],
     judge_upstream: str | None = None,
+    entailment: bool = False,
     items: int = 100,
 ) -> None:
     settings = load_settings({"judge_model": judge_model, "judge_upstream": judge_upstream})
@@ -74,8 +76,14 @@ def main(
 
     async def run() -> None:
         with closing(Store(default_folder())) as store:
+            if entailment and name == "wikibio":
+                await wikibio(rows, open_entailment_judge(judge_model, store), items)
+                return
             async with open_judge(settings, store) as ask:
-                await (wikibio if name == "wikibio" else processbench)(rows, ask, items)
+                if name == "wikibio":
+                    await wikibio(rows, ModelJudge(ask, Prompts()), items)
+                else:
+                    await processbench(rows, ask, items)
 
     asyncio.run(run())
 

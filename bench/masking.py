@@ -76,7 +76,7 @@ def main(
             params = {"temperature": temperature or 0, "max_tokens": 64} | (
                 {"seed": seed} if temperature else {}
             )
-            request = GuardRequest(model, messages, params, PolicyChanges(action=action), top_logprobs=5)
+            request = GuardRequest(model, messages, params, PolicyChanges(action=action))
             return (await collect(guard.reply(request)))[0][0]
 
         try:

@@ -1,25 +1,34 @@
 """Measures which replies are left alone, on the model-labelled prompts beside this file."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 
 from common import cached_engines, share
 from demur.config.settings import DEFAULT_MODEL, Settings
-from demur.guard.collect import collect
+from demur.engines.opening import Engines
+from demur.engines.protocol import Engine
 from demur.guard.guard import Guard
 from demur.guard.requests import GuardRequest
+from demur.guard.trace import Trace
 from demur.policy.report import Report
+from demur.signals.asking import Spending
+from demur.signals.logprob import TOP_LOGPROBS
 from demur.text.purpose import purpose_of
 
 
-async def reports(guard: Guard, prompts: list[str]) -> list[Report]:
+async def reports(engine: Engine, settings: Settings, prompts: list[str]) -> list[Report]:
+    guard = Guard(Engines(engine), settings)
+
     async def report(prompt: str) -> Report:
         messages = [{"role": "user", "content": prompt}]
+        request = GuardRequest(DEFAULT_MODEL, messages, {"temperature": 0, "max_tokens": 128})
         # With logprobs always, so that both settings read the same cached reply.
-        request = GuardRequest(DEFAULT_MODEL, messages, {"temperature": 0, "max_tokens": 128}, top_logprobs=5)
-        (release,), _ = await collect(guard.reply(request))
-        assert release.report
-        return release.report
+        generation = replace((await guard.plan(request)).generation, top_logprobs=TOP_LOGPROBS)
+        trace = Trace(Spending(guard.settings.max_check_calls))
+        await guard.replay(request, [event async for event in engine.generate(generation)], trace)
+        assert trace.report
+        return trace.report
 
     await guard.probe()
     return await asyncio.gather(*map(report, prompts))
@@ -30,8 +39,8 @@ async def main() -> None:
         for name in ("not_factual", "factual"):
             prompts = (Path(__file__).parent / f"prompts_{name}.txt").read_text(encoding="utf-8").splitlines()
             by_request = [purpose_of(prompt) == "invention" for prompt in prompts]
-            default = await reports(Guard(engines, Settings()), prompts)
-            checked = await reports(Guard(engines, Settings(check_not_factual=True)), prompts)
+            default = await reports(engines.served, Settings(), prompts)
+            checked = await reports(engines.served, Settings(check_not_factual=True), prompts)
             print(name)
             print("  skipped                ", share([report.status == "skipped" for report in default]))
             print("  skipped by the request ", share(by_request))

@@ -51,6 +51,21 @@ def test_eval_runs_on_the_embedded_engine():
     assert refined["measures"]["calls"]["value"] >= 1
 
 
+def test_an_entailment_model_judges_each_claim():
+    row = {
+        "question": "Tell me about Ada Holm.",
+        "answer": "Ada Holm (1901-1980) was a Danish painter. " + "Her work hangs in many museums. " * 8,
+        "reply": "Ada Holm was a painter from Denmark. She died in 1955.",
+    }
+    Path("a.jsonl").write_text(json.dumps(row))
+    flags = ["--model", SMALL_MODEL, "--cache", "cache", "--method", "direct", "--judge", "entailment"]
+    CliRunner().invoke(
+        app, ["eval", "a.jsonl", *flags, "--judge-model", ENTAILMENT_MODEL], catch_exceptions=False
+    )
+    (answer,) = json.loads(Path("demur-eval/results.json").read_text())["answers"]
+    assert [fragment["verdict"] for fragment in answer["fragments"]] == ["right", "wrong"]
+
+
 @pytest.fixture(scope="module")
 def grounded():
     with gateway(

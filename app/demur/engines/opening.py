@@ -30,11 +30,7 @@ def open_engines(settings: Settings) -> Engines:
         checker = open_remote(settings.checker_upstream, settings.checker_key, settings)
     elif settings.checker and not settings.upstream and settings.checker not in _embedded_models(settings):
         checker = open_local(settings.checker, {}, settings.dtype)
-    entailment = None
-    if settings.entailment_model:
-        with needs_extra("entailment", "`entailment_model`"):
-            from demur.engines.local.entailment import LocalEntailment
-        entailment = LocalEntailment(settings.entailment_model)
+    entailment = open_entailment(settings.entailment_model) if settings.entailment_model else None
     if settings.upstream:
         return Engines(open_remote(settings.upstream, settings.upstream_key, settings), checker, entailment)
     served = open_local(settings.model or DEFAULT_MODEL, settings.adapters, settings.dtype)
@@ -50,6 +46,12 @@ def open_local(model: str, adapters: Mapping[str, Path], dtype: str) -> Engine:
     with needs_extra("local", "The embedded engine", "Or put Demur in front of a server, with --upstream."):
         from demur.engines.local.engine import LocalEngine
     return LocalEngine(model, adapters, dtype)
+
+
+def open_entailment(model: str) -> Entailment:
+    with needs_extra("entailment", "An entailment model"):
+        from demur.engines.local.entailment import LocalEntailment
+    return LocalEntailment(model)
 
 
 def _embedded_models(settings: Settings) -> list[str]:

@@ -27,7 +27,7 @@ def cached(engines: Engines, settings: Settings, store: Store) -> Engines:
     return Engines(
         CachedEngine(engines.served, store),
         CachedEngine(engines.checker, store) if engines.checker else None,
-        _CachedEntailment(engines.entailment, settings.entailment_model, store)
+        CachedEntailment(engines.entailment, settings.entailment_model, store)
         if engines.entailment
         else None,
     )
@@ -79,7 +79,7 @@ class CachedEngine:
 
 
 @dataclass(frozen=True, slots=True)
-class _CachedEntailment:
+class CachedEntailment:
     entailment: Entailment
     name: str | None
     store: Store

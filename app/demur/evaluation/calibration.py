@@ -206,7 +206,9 @@ def _advice(tuning: Tallies, trial: Trial, goal: Goal, test_units: int, answers:
 
 def _judges(runner: Runner, answers: Sequence[Answer]) -> str:
     names = sorted({runner.panel.name_for(answer.row) for answer in answers})
-    model = runner.guard.settings.judge_model if {"model", "steps", "math"} & set(names) else None
+    model = (
+        runner.guard.settings.judge_model if {"model", "steps", "math", "entailment"} & set(names) else None
+    )
     return ", ".join(names) + (f" ({model})" if model else "")
 
 

@@ -9,12 +9,13 @@ from pydantic import TypeAdapter
 
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
-from demur.engines.opening import open_engines, open_local, open_remote
+from demur.engines.opening import open_engines, open_entailment, open_local, open_remote
 from demur.engines.protocol import Engine
 from demur.evaluation.answers import Asking
-from demur.evaluation.cache import cached
+from demur.evaluation.cache import CachedEntailment, cached
 from demur.evaluation.runner import Progress, Runner
 from demur.evaluation.store import Store
+from demur.grading.entailed import EntailmentJudge
 from demur.grading.model import Ask, opening_of_reply
 from demur.grading.panel import Panel
 from demur.grading.rows import JudgeName
@@ -48,9 +49,17 @@ async def open_runner(settings: Settings, options: RunOptions, progress: Progres
         guard = Guard(engines, settings)
         await verified_routes(guard)
         await guard.probe()
-        ask = await stack.enter_async_context(open_judge(settings, store)) if settings.judge_model else None
-        panel = Panel(options.judge, ask, guard.prompts, runs_code=options.runs_code)
+        judge: Ask | EntailmentJudge | None = None
+        if settings.judge_model and options.judge == "entailment":
+            judge = open_entailment_judge(settings.judge_model, store)
+        elif settings.judge_model:
+            judge = await stack.enter_async_context(open_judge(settings, store))
+        panel = Panel(options.judge, judge, guard.prompts, runs_code=options.runs_code)
         yield Runner(guard, engines, panel, options.asking, progress, options.concurrency)
+
+
+def open_entailment_judge(model: str, store: Store) -> EntailmentJudge:
+    return EntailmentJudge(CachedEntailment(open_entailment(model), model, store))
 
 
 @asynccontextmanager

@@ -65,6 +65,8 @@ def notes(results: Results) -> Iterator[str]:
         f"Claims in {len(results.answers)} answers: {claims}, judged by {' and '.join(results.judges)}. "
         "Unscored ones are left out. Intervals are 95%."
     )
+    if "model" in results.judges and not results.claims.get("wrong"):
+        yield "The judge found no claim wrong. Small models say yes to anything: read some of its verdicts."
     for why, count in results.left_out.items():
         yield f"Left out: {count} of {results.rows} rows ({why})."
     for method in results.methods:

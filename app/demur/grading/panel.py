@@ -7,6 +7,7 @@ from demur.core.errors import DataError
 from demur.core.prompts import Prompts
 from demur.grading.aliases import AliasJudge, telling_aliases
 from demur.grading.code import CodeJudge
+from demur.grading.entailed import EntailmentJudge
 from demur.grading.labels import LabelJudge
 from demur.grading.model import Ask, ModelJudge, StepJudge
 from demur.grading.numbers import MathJudge
@@ -41,7 +42,11 @@ def require_judgeable(
                 f"{row.place}: its tests would run code that a model wrote, with your rights. "
                 "Use a machine that you can lose, and add --run-model-code."
             )
-        if name in ("model", "steps") and not has_model:
+        if name == "entailment" and wanted != name:
+            raise DataError(f"{row.place}: the judge `entailment` needs --judge entailment.")
+        if name in ("model", "steps") and wanted == "entailment":
+            raise DataError(f"{row.place}: the judge `{name}` cannot use an entailment model.")
+        if name in ("model", "steps", "entailment") and not has_model:
             raise DataError(f"{row.place}: the judge `{name}` needs --judge-model.")
         can_score = can_score or _has_ground_truth(row, name)
     if not can_score:
@@ -59,18 +64,26 @@ def _has_ground_truth(row: Row, name: JudgeName) -> bool:
         "code": row.tests,
         "math": row.answer,
         "model": row.answer or row.passages,
+        "entailment": row.answer or row.passages,
     }
     return bool(needs.get(name, True))
 
 
 class Panel:
     def __init__(
-        self, wanted: JudgeName | None, ask: Ask | None, prompts: Prompts, *, runs_code: bool
+        self,
+        wanted: JudgeName | None,
+        model: Ask | EntailmentJudge | None,
+        prompts: Prompts,
+        *,
+        runs_code: bool,
     ) -> None:
         self._wanted = wanted
         self._judges: dict[JudgeName, Judge] = {"aliases": AliasJudge(), "labels": LabelJudge()}
-        if ask:
-            self._judges |= {"model": ModelJudge(ask, prompts), "steps": StepJudge(ask, prompts)}
+        if isinstance(model, EntailmentJudge):
+            self._judges["entailment"] = model
+        elif model:
+            self._judges |= {"model": ModelJudge(model, prompts), "steps": StepJudge(model, prompts)}
         if runs_code:
             self._judges["code"] = CodeJudge()
         self._judges["math"] = MathJudge(self._judges.get("steps"))

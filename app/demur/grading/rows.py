@@ -18,7 +18,7 @@ from demur.core.messages import Message, MessageShape
 from demur.core.validation import first_problem
 from demur.grading.tables import Record, column_name, read_records
 
-JudgeName = Literal["aliases", "math", "code", "model", "steps", "labels"]
+JudgeName = Literal["aliases", "math", "code", "model", "steps", "entailment", "labels"]
 _LISTS = ("messages", "answer", "passages", "wrong", "tests")
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _VERDICTS = {"right": True, "correct": True, "1.0": True, "wrong": False, "incorrect": False, "0.0": False}

@@ -11,12 +11,17 @@ from demur.policy.decision import Rating
 from demur.signals.doubt import Doubts
 from demur.signals.logprob import LogprobSignal
 from demur.text.claims import Claim
+from demur.text.lexicon import Role
 from demur.text.spans import SpanKind
 
 FEATURE_VERSION = 1
 # Few, so that what is learned from short answers carries over to the sentences of a long one.
 GENERAL_FEATURES = ("doubt", "log_doubt", "calculations")
-FEATURES = (*GENERAL_FEATURES, "fact_doubt", "spelling", "closing", "is_name", "is_term", "is_echo")
+FEATURES = (
+    *GENERAL_FEATURES,
+    *("fact_doubt", "spelling", "lead_doubt", "closing", "total_doubt"),
+    *("is_name", "is_term", "is_echo", "new_words", "question_words", "has_passage"),
+)
 
 _MAX_DOUBT = 10.0  # so that no one token outweighs all else
 _CALCULATION = re.compile(r"\d\W{0,2} ?[-+*/x×÷] ?\W?\d[^=\n]{0,60}=")
@@ -39,6 +44,11 @@ class FeatureReader:
         facts = claim.facts()
         fact = facts[0] if facts else ratings[0].span
         fact_doubts = Doubts(claim).raw(fact)
+        lead = [
+            -placed.token.logprob
+            for placed in claim.tokens
+            if placed.end <= claim.fragment.start + fact.start
+        ]
         self._calculations += claim.is_prose and bool(_CALCULATION.search(claim.fragment.text))
         return ratings, {
             "doubt": doubt,
@@ -46,6 +56,13 @@ class FeatureReader:
             "calculations": math.log1p(self._calculations),
             "fact_doubt": min(max(fact_doubts, default=0), _MAX_DOUBT),
             "spelling": min(sum(fact_doubts[1:]), _MAX_DOUBT) if fact.kind is SpanKind.NAME else 0,
+            "lead_doubt": min(max(lead, default=0), _MAX_DOUBT),
+            "total_doubt": math.log1p(sum(min(-placed.token.logprob, _MAX_DOUBT) for placed in claim.tokens)),
+            "new_words": math.log1p(
+                sum(claim.is_new(w) and w.role is not Role.FUNCTION for w in claim.words)
+            ),
+            "question_words": math.log1p(len(claim.given)),
+            "has_passage": float(not claim.given),
             "closing": min(-claim.tokens[-1].token.logprob, _MAX_DOUBT),
             "is_name": float(fact.kind is SpanKind.NAME),
             "is_term": float(fact.kind is SpanKind.TERM),

@@ -18,7 +18,8 @@ from demur.text.passages import Pieces
 from demur.text.words import stems_in
 
 MAX_PIECES = 2  # for one fragment
-_SUPPORTED = 0.5  # no further piece is tried
+SUPPORTED = 0.5  # no further piece is tried
+ENTAILMENT_PIECE = 900  # characters: such models learn from premises of a sentence or two
 _MIN_PIECE = 150
 _TERSE = 4  # an answer of so few words says nothing without its question
 _MAX_QUESTION = 300
@@ -44,7 +45,7 @@ class AskedSupport:
 class EntailedSupport:
     entailment: Entailment
     spending: Spending
-    piece_length: int = 900  # such models learn from premises of a sentence or two
+    piece_length: int = ENTAILMENT_PIECE
 
     async def probability(self, passage: str, statement: str) -> float:
         self.spending.start_call()
@@ -90,7 +91,7 @@ class GroundingSignal:
         try:
             for piece in islice(self._pieces.bearing_on(statement), MAX_PIECES):
                 best = max(best, await self._support.probability(piece, statement))
-                if best >= _SUPPORTED:
+                if best >= SUPPORTED:
                     break
         except ContextLengthError:
             if self._pieces.length < 2 * _MIN_PIECE:

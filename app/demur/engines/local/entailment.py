@@ -23,7 +23,7 @@ class LocalEntailment:
             raise ConfigError(f"Cannot load the entailment model {name!r}: {error}") from error
         labels = {label.lower(): number for label, number in network.config.label2id.items()}
         if "entailment" not in labels:
-            raise ConfigError(f"entailment_model: {name} has no label `entailment`. Use an NLI model.")
+            raise ConfigError(f"{name} has no label `entailment`. Use an NLI model.")
         self._label = labels["entailment"]
         self._network = network.to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self._max_tokens = min(self._tokenizer.model_max_length, network.config.max_position_embeddings)
