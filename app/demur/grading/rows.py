@@ -147,11 +147,16 @@ def _row(record: Record, names: Mapping[str, str], separator: str | None) -> Row
             fields[column] = cell
     if cells.get("wrong") == "" and "reply" in fields and not {"correct", "answer", "tests"} & set(fields):
         raise DataError(f"{record.place}: `wrong` is blank. Write [] if nothing is, or leave the row out.")
+    if isinstance(fields.get("question"), str):
+        fields["question"] = fields["question"].replace("\xa0", " ")  # from a page or a word processor
     try:
-        return Row.model_validate(fields)
+        row = Row.model_validate(fields)
     except ValidationError as error:
         path, problem = first_problem(error)
         raise DataError(": ".join(filter(None, [record.place, path, problem])) + ".") from None
+    if not (row.answer or row.tests or row.passages or row.has_labels or row.judge == "steps"):
+        raise DataError(f"{record.place}: it has no `answer`, nor anything else to judge a reply by.")
+    return row
 
 
 def _as_list(cell: object, separator: str | None) -> list[object]:
