@@ -85,9 +85,31 @@ def ragtruth(file: Path) -> Iterator[Record]:
             }
 
 
+def begin(file: Path) -> Iterator[Record]:
+    with file.open(encoding="utf-8", newline="") as text:
+        for row in csv.DictReader(text, delimiter="\t", quoting=csv.QUOTE_NONE):
+            yield {
+                "question": row["message"] or "Go on.",
+                "passages": [row["knowledge"]],
+                "reply": row["response"],
+                "correct": row["begin_label"] != "Not fully attributable",
+            }
+
+
 SETS: dict[str, Callable[[Path], Iterator[Record]]] = {
     read.__name__: read
-    for read in (triviaqa, nq_open, popqa, gsm8k, pubmedqa, truthfulqa, halueval, biographies, ragtruth)
+    for read in (
+        triviaqa,
+        nq_open,
+        popqa,
+        gsm8k,
+        pubmedqa,
+        truthfulqa,
+        halueval,
+        biographies,
+        ragtruth,
+        begin,
+    )
 }
 
 

@@ -180,3 +180,8 @@ def test_a_bad_profile_names_its_fault(changes, cause):
 
 def test_the_shipped_default_is_free():
     assert read_profile(Path("default")).costly is None
+
+
+def test_the_thorough_profile_names_the_checker_that_it_needs():
+    with pytest.raises(ConfigError, match=r"Add --checker HuggingFaceTB/SmolLM2-1\.7B"):
+        guarded(STONER, settings={"profile": "thorough"})
