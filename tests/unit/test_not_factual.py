@@ -56,3 +56,11 @@ def test_the_operator_can_have_them_checked(settings):
 def test_a_poem_is_no_way_round_after_a_marker_or_a_tool(earlier):
     turns = [("user", "Who wrote Stoner?"), earlier, ("user", "Turn that into a poem. " + ASK_POEM)]
     assert "[Uncertain]" in shown(STONER, [{"role": role, "content": text} for role, text in turns])
+
+
+def test_a_reply_to_small_talk_is_checked_for_its_names_and_not_for_its_wording():
+    chat = "ugh, what a long day"
+    assert shown("It was a {marathon:0.01}.", chat) == "It was a marathon."
+    assert shown("As {Mark Twain:0.01} said, rest.", chat) == "As [Uncertain] said, rest."
+    strict = {"check_not_factual": True}
+    assert "[Uncertain]" in shown("It was a {marathon:0.01}.", chat, settings=strict)
