@@ -92,7 +92,10 @@ def test_what_counts_as_the_same_span(reply, sample, agrees):
 def test_consistency_works_without_logprobs():
     engine = sampling("Ann Tyler, in 1965.", script=[delta(REPLY, finish_reason="stop")])
     engine.probe_script = ""
-    assert guarded(engine, method="consistency").delta.text == "It is by [Uncertain]. It came out in 1965."
+    assert (
+        guarded(engine, method="consistency", threshold=0.5).delta.text
+        == "It is by [Uncertain]. It came out in 1965."
+    )
 
 
 @pytest.mark.parametrize(

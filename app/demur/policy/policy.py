@@ -11,13 +11,13 @@ Method = Literal["profile", "logprob", "taa", "p_true", "consistency", "groundin
 MARKER = "[Uncertain]"
 ABSTENTION = "Unsure from here"
 
-# Chosen on TriviaQA's train part for this model; docs/results.md has the method.
+# Chosen on train parts for this model. Where a method was a coin there, it has the midpoint.
 THRESHOLDS_FITTED_TO = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_THRESHOLDS: dict[Method, float] = {
     "logprob": 0.25,
     "taa": 0.5,
     "p_true": 0.5,
-    "consistency": 0.25,
+    "consistency": 0.15,
     "grounding": 0.5,
 }
 
