@@ -29,7 +29,7 @@ def test_an_interval_widens_when_answers_come_in_groups_and_is_never_empty():
     wrong, each = (np.arange(200) < 60).astype(float), np.ones(200)
     apart, grouped = (Bootstrap(np.arange(200) // size).share(wrong, each) for size in (1, 20))
     assert grouped.high - grouped.low > 3 * (apart.high - apart.low)
-    assert Bootstrap(range(10)).share(np.zeros(10), np.ones(10)).high > 0.25
+    assert Bootstrap(range(10)).share(np.zeros(10), np.full(10, 8.0)).high > 0.25
 
 
 def same_answers(count, shown, wrong, claims=None):

@@ -61,7 +61,11 @@ class Bootstrap:
         """Never narrower than Wilson's interval, since resampling sees no doubt in 0 of 10."""
         if not (estimate := self.ratio(parts, wholes)):
             return None
-        wilson = binomtest(int(parts.sum()), estimate.n).proportion_ci(method="wilson")
+        hits, trials = int(parts.sum()), estimate.n
+        if hits in (0, trials):  # nothing shows how far an answer's claims go together, so they count as one
+            trials = int(np.count_nonzero(wholes))
+            hits = trials if hits else 0
+        wilson = binomtest(hits, trials).proportion_ci(method="wilson")
         return estimate.model_copy(
             update={"low": min(estimate.low, wilson.low), "high": max(estimate.high, wilson.high)}
         )

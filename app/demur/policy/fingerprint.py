@@ -4,7 +4,7 @@ from statistics import fmean
 
 from pydantic import BaseModel, Field
 
-# bfloat16 against float32 is under half of this, and another size of the same family over five times it.
+# bfloat16 against float32 is a quarter of this, and another size of the same family over three times it.
 TOLERANCE = 0.15
 _LIKELY = -4.0  # under this logprob, the number format moves a token most
 
