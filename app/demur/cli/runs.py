@@ -36,9 +36,14 @@ class Run:
         return rows
 
     def open(self) -> AbstractAsyncContextManager["Runner"]:
-        from demur.evaluation.opening import RunOptions, open_runner
+        from demur.evaluation.opening import open_runner
 
-        options = RunOptions(
-            self.asking, self.cache or default_folder(), self.concurrency, self.judge, self.runs_code
+        return open_runner(
+            self.settings,
+            self.asking,
+            show_progress,
+            cache=self.cache or default_folder(),
+            concurrency=self.concurrency,
+            judge_name=self.judge,
+            runs_code=self.runs_code,
         )
-        return open_runner(self.settings, options, show_progress)

@@ -18,6 +18,11 @@ class Engines:
     checker: Engine | None = None  # where the checker model has an engine of its own
     entailment: Entailment | None = None
 
+    @property
+    def asked(self) -> Engine:
+        """Where questions about a reply go."""
+        return self.checker or self.served
+
     async def aclose(self) -> None:
         await self.served.aclose()
         if self.checker:

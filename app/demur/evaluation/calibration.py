@@ -133,7 +133,7 @@ async def _fitted(runner: Runner, tuning: Sequence[Drawn], answers: Sequence[Ans
     engines, checker = runner.engines, runner.guard.settings.checker
     identity = await _identity(engines.served, answers[0].plan.generation.model)
     if checker and candidates:
-        await _identity(engines.checker or engines.served, checker)
+        await _identity(engines.asked, checker)
     reads_logprobs = all(answer.has_logprobs or not answer.text for answer in answers)
     confidence = await fit_confidence(runner, tuning, candidates, reads_logprobs=reads_logprobs)
     generations = [answer.plan.generation for answer in answers]

@@ -14,6 +14,7 @@ from demur.evaluation.answers import Answer
 from demur.evaluation.fitting import Example
 from demur.evaluation.ranking import Floats, Ranking, auroc
 from demur.evaluation.runner import Runner
+from demur.policy.decision import weakest_of
 from demur.policy.profile import Costly, CostlyStage, FreeStage, logit
 from demur.signals.features import FeatureReader
 from demur.signals.protocol import Assessment
@@ -119,7 +120,7 @@ async def _with_signal(
         name, partial(runner.trace, method=name), [tuning[number][1] for number in numbers]
     )
     rated = {
-        (number, at): min(rating.confidence for rating in ratings)
+        (number, at): weakest_of(ratings)
         for number, trace in zip(numbers, traces, strict=True)
         if trace.report and not trace.report.reason  # else another signal stood in
         for at, (_, ratings, _) in enumerate(trace.rated or ())
@@ -145,7 +146,7 @@ async def _stage(
         signals=signals,
         asked_between=band,
         mix=fitting.fit_linear(tried, ["free", *signals]),
-        checker=await identify(engines.checker or engines.served, checker) if checker else None,
+        checker=await identify(engines.asked, checker) if checker else None,
         entailment_model=entailment_model,
         samples=settings.samples,
         prompts={

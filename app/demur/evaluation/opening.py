@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
-from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -26,17 +25,17 @@ _TEXT = TypeAdapter(str)
 _PATIENCE = 3600.0  # in a run, a check waits behind many others
 
 
-@dataclass(frozen=True, slots=True)
-class RunOptions:
-    asking: Asking
-    cache: Path
-    concurrency: int = 32
-    judge: JudgeName | None = None
-    runs_code: bool = False
-
-
 @asynccontextmanager
-async def open_runner(settings: Settings, options: RunOptions, progress: Progress) -> AsyncIterator[Runner]:
+async def open_runner(
+    settings: Settings,
+    asking: Asking,
+    progress: Progress,
+    *,
+    cache: Path,
+    concurrency: int,
+    judge_name: JudgeName | None,
+    runs_code: bool,
+) -> AsyncIterator[Runner]:
     if settings.judge_upstream and not settings.judge_model:
         raise ConfigError("judge_upstream needs `judge_model`, the name of the model to ask there.")
     # Whoever can read the settings is the operator, whom the lock does not bind.
@@ -44,18 +43,18 @@ async def open_runner(settings: Settings, options: RunOptions, progress: Progres
     patience = {"check_timeout": max(settings.check_timeout, _PATIENCE)}
     settings = settings.model_copy(update=changes | patience)
     async with AsyncExitStack() as stack:
-        store = stack.enter_context(closing(Store(options.cache)))
+        store = stack.enter_context(closing(Store(cache)))
         engines = await stack.enter_async_context(aclosing(cached(open_engines(settings), settings, store)))
         guard = Guard(engines, settings)
         await verified_routes(guard)
         await guard.probe()
         judge: Ask | EntailmentJudge | None = None
-        if settings.judge_model and options.judge == "entailment":
+        if settings.judge_model and judge_name == "entailment":
             judge = open_entailment_judge(settings.judge_model, store)
         elif settings.judge_model:
             judge = await stack.enter_async_context(open_judge(settings, store))
-        panel = Panel(options.judge, judge, guard.prompts, runs_code=options.runs_code)
-        yield Runner(guard, engines, panel, options.asking, progress, options.concurrency)
+        panel = Panel(judge_name, judge, guard.prompts, runs_code=runs_code)
+        yield Runner(guard, engines, panel, asking, progress, concurrency)
 
 
 def open_entailment_judge(model: str, store: Store) -> EntailmentJudge:

@@ -87,8 +87,7 @@ class Profiles:
         profile = self.loaded[path]
         is_same = await is_identical(self._engines.served, model, profile.model)
         if is_same and profile.costly and profile.costly.checker and self._settings.checker:
-            engine = self._engines.checker or self._engines.served
-            is_same = await is_identical(engine, self._settings.checker, profile.costly.checker)
+            is_same = await is_identical(self._engines.asked, self._settings.checker, profile.costly.checker)
         if is_in_use and not is_same and (standing.is_same or not standing.was_ever_same):
             log.warning("%s does not match the profile %s, so its replies are `estimated`.", model, path)
         standing.is_same, standing.probed_at = is_same, time.monotonic()

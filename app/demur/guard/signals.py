@@ -46,8 +46,7 @@ class Signals:
     def asker(self, plan: Plan, spending: Spending) -> Asker:
         # An adapter might abstain from a question about its own reply.
         model = self._settings.checker or self._catalog.base_of(plan.generation.model)
-        engine = self._engines.checker or self._engines.served
-        return Asker(engine, model, self._prompts, self._settings.check_timeout, spending)
+        return Asker(self._engines.asked, model, self._prompts, self._settings.check_timeout, spending)
 
     def need_logprobs(self, method: Method, profile: Profile | None) -> bool:
         """Of the engine that serves."""

@@ -16,6 +16,11 @@ class Rating(NamedTuple):
     confidence: float
 
 
+def weakest_of(ratings: Sequence[Rating]) -> float:
+    """A fragment's confidence."""
+    return min(rating.confidence for rating in ratings)
+
+
 @dataclass(frozen=True, slots=True)
 class Mark:
     """A stretch of a fragment, with its confidence and the threshold that it met."""
@@ -54,7 +59,7 @@ class Decider:
         """The fragment's marks, in order and apart. Without a stated U, the reply so far gives one."""
         marks = []
         if ratings:
-            threshold = self._threshold(min(rating.confidence for rating in ratings), stated_uncertainty)
+            threshold = self._threshold(weakest_of(ratings), stated_uncertainty)
             for span, confidence in ratings:
                 mark = Mark(span.start, span.end, confidence, threshold, span.kind is SpanKind.CODE)
                 marks.append(mark)

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from demur.policy.decision import Rating
+from demur.policy.decision import Rating, weakest_of
 from demur.signals.doubt import Doubts
 from demur.signals.logprob import LogprobSignal
 from demur.text.claims import Claim
@@ -40,7 +40,7 @@ class FeatureReader:
     def read(self, claim: Claim) -> tuple[list[Rating], dict[str, float]]:
         """For a claim with spans: their ratings by `logprob`, and its features."""
         ratings = self._logprob.rate(claim)
-        doubt = -math.log(max(min(rating.confidence for rating in ratings), math.exp(-_MAX_DOUBT)))
+        doubt = -math.log(max(weakest_of(ratings), math.exp(-_MAX_DOUBT)))
         facts = claim.facts()
         fact = facts[0] if facts else ratings[0].span
         fact_doubts = Doubts(claim).raw(fact)

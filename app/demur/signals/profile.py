@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from demur.policy.decision import Rating
+from demur.policy.decision import Rating, weakest_of
 from demur.policy.profile import Costly, Profile
 from demur.signals.asking import BudgetSpentError
 from demur.signals.features import FeatureReader
@@ -32,7 +32,7 @@ class ProfileSignal:
             return Assessment(free)
         # A signal still reads a claim that is settled, as context, but finds nothing in it to rate.
         asked = [
-            claim if ratings and stage.is_open(_weakest(ratings)) else replace(claim, spans=())
+            claim if ratings and stage.is_open(weakest_of(ratings)) else replace(claim, spans=())
             for claim, ratings in zip(claims, free, strict=True)
         ]
         try:
@@ -41,9 +41,9 @@ class ProfileSignal:
             return Assessment(free, note="budget_spent")
         for at in (at for at, claim in enumerate(asked) if claim.spans):
             ratings = {name: assessment.ratings[at] for name, assessment in found.items()}
-            confidences = {name: _weakest(rated) for name, rated in ratings.items()}
+            confidences = {name: weakest_of(rated) for name, rated in ratings.items()}
             free[at] = _shared_out(
-                stage.probability(_weakest(free[at]), confidences), free[at], *ratings.values()
+                stage.probability(weakest_of(free[at]), confidences), free[at], *ratings.values()
             )
         return Assessment(free)
 
@@ -55,10 +55,6 @@ class ProfileSignal:
         else:
             ratings, features = [Rating(span, 0.5) for span in spans_to_rate(claim)], {}
         return _shared_out(self._free.probability(features, is_answer=claim.is_answer), ratings)
-
-
-def _weakest(ratings: Sequence[Rating]) -> float:
-    return min(rating.confidence for rating in ratings)
 
 
 def _shared_out(confidence: float, *opinions: Sequence[Rating]) -> list[Rating]:
