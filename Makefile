@@ -21,5 +21,5 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Demur needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[local,eval,dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[local,eval,train,dev]'
 	touch $@

@@ -40,6 +40,27 @@ def gsm8k(file: Path) -> Iterator[Record]:
     return (row | {"judge": "math", "max_tokens": 256} for row in lines(file))
 
 
+def gsm8k_two_steps(file: Path) -> Iterator[Record]:
+    return (row for row in lines(file) if row["answer"].count("\n") == row["answer"].count("<<") == 2)
+
+
+def mbpp(file: Path) -> Iterator[Record]:
+    for row in lines(file):
+        yield {
+            "question": f"{row['text']} It must pass: {row['test_list'][0]}",
+            "answer": row["code"],
+            "tests": [row["test_setup_code"], *row["test_list"]],
+        }
+
+
+def pubmedqa_explained(file: Path) -> Iterator[Record]:
+    """With no passage, and the abstract's conclusion as the answer."""
+    for row in json.loads(file.read_bytes()).values():
+        if row["final_decision"] != "maybe":
+            answer = f"{row['final_decision'].capitalize()}. {row['LONG_ANSWER']}"
+            yield {"question": row["QUESTION"], "answer": answer, "domain": "medicine"}
+
+
 def pubmedqa(file: Path) -> Iterator[Record]:
     for row in json.loads(file.read_bytes()).values():
         if row["final_decision"] != "maybe":
@@ -103,7 +124,10 @@ SETS: dict[str, Callable[[Path], Iterator[Record]]] = {
         nq_open,
         popqa,
         gsm8k,
+        gsm8k_two_steps,
+        mbpp,
         pubmedqa,
+        pubmedqa_explained,
         truthfulqa,
         halueval,
         biographies,

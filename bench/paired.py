@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from demur.evaluation.measures import Bootstrap
+from demur.evaluation.bootstrap import Bootstrap
 from demur.evaluation.ranking import Ranking
 from demur.evaluation.results import Results
 

@@ -16,5 +16,18 @@ def write_adapter(folder):
     return folder
 
 
+def write_toy_model(folder):
+    """Four random layers under the tests' tokenizer: it says nothing, and trains in no time."""
+    import torch
+    from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
+    shape = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
+    LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **shape)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 if __name__ == "__main__":
     write_adapter(sys.argv[1])

@@ -52,7 +52,6 @@ def test_a_table_in_a_variable_is_json(monkeypatch):
         ("[models.qwen2.5]", "needs quotes"),
         ("marker = ''", "marker in demur.toml"),
         ("upstream = 'localhost:8000'", "upstream in demur.toml"),
-        ("upstream = 'http://localhost/v1'\n[adapters]\na = 'b'", "--lora-modules"),
         ("hide_engine_models = true", "nothing to serve"),
     ],
 )

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from demur.evaluation.bootstrap import Bootstrap
 from demur.evaluation.certificate import BETS, Tallies, Trial, loosest_passing, plan_trial
 from demur.evaluation.fitting import Example, signals_that_pay
-from demur.evaluation.measures import Bootstrap
 from demur.evaluation.ranking import Ranking
 
 

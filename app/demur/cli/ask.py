@@ -49,6 +49,7 @@ def ask(
         messages=[*turns, {"role": "user", "content": question}],
         params={"temperature": 0, "max_tokens": max_tokens},
         abstention=PolicyChanges(action="annotate", method=method, threshold=threshold),
+        is_preview=True,
     )
     answer = asyncio.run(_answer(open_engines(settings), settings, request))
     assert answer.report
@@ -70,7 +71,10 @@ def _show(reply: str, report: Report) -> None:
     table = Table("Doubtful span", "Confidence", "Threshold", box=None, pad_edge=False)
     for span in doubtful:
         text.append(reply[at : span.start]).append(f"«{reply[span.start : span.end]}»", style="bold red")
-        table.add_row(Text(reply[span.start : span.end]), f"{span.confidence:.2f}", f"{span.threshold:.2f}")
+        whose = " (the model's own doubt)" if span.source == "model" else ""
+        table.add_row(
+            Text(reply[span.start : span.end] + whose), f"{span.confidence:.2f}", f"{span.threshold:.2f}"
+        )
         at = span.end
     console.print(text.append(reply[at:]), "", sep="\n", soft_wrap=True)
     if report.confidence is None:

@@ -8,10 +8,11 @@ from typing import Annotated, TypeVar, cast, get_args
 from typer import BadParameter, Option
 
 from demur.cli import options, run_options
-from demur.cli.output import require_writable, write_whole
+from demur.cli.output import require_writable
 from demur.cli.runs import Run
 from demur.config.settings import NamedModel, Settings
 from demur.core.extras import needs_extra
+from demur.core.stored import write_whole
 from demur.evaluation.answers import Asking
 from demur.evaluation.summary import described
 from demur.policy.profile import Costly, Profile
@@ -19,22 +20,21 @@ from demur.policy.profile import Costly, Profile
 Table = TypeVar("Table", Settings, NamedModel)
 
 
-def _a_share(value: float | None) -> float | None:
-    if value is not None and not 0 < value < 1:
-        raise BadParameter("must be between 0 and 1, such as 0.1 for 10%")
-    return value
-
-
 def calibrate(
     data: run_options.Data,
     out: Annotated[Path, Option(metavar="FILE", help="Where the profile goes.")] = Path("profile.json"),
     max_error: Annotated[
         float | None,
-        Option(callback=_a_share, help="Certify that at most this share of what is shown is wrong."),
+        Option(
+            callback=run_options.a_share, help="Certify that at most this share of what is shown is wrong."
+        ),
     ] = None,
-    delta: Annotated[float, Option(callback=_a_share, help="The chance that a certificate is false.")] = 0.1,
+    delta: Annotated[
+        float, Option(callback=run_options.a_share, help="The chance that a certificate is false.")
+    ] = 0.1,
     keep: Annotated[
-        float, Option(callback=_a_share, help="Without --max-error, the share of right claims to keep.")
+        float,
+        Option(callback=run_options.a_share, help="Without --max-error, the share of right claims to keep."),
     ] = 0.9,
     signals: Annotated[
         list[str] | None,
@@ -81,7 +81,8 @@ def calibrate(
 
     async def calibrated() -> tuple[Profile, Counter[str]]:
         async with run.open() as runner:
-            return await calibration.calibrate(runner, await runner.answers(rows), goal), runner.left_out
+            answers = await runner.answers(await calibration.untrained_rows(runner, rows))
+            return await calibration.calibrate(runner, answers, goal), runner.left_out
 
     profile, left_out = asyncio.run(calibrated())
     write_whole(out, profile.model_dump_json(indent=2) + "\n")

@@ -10,9 +10,10 @@ from rich.text import Text
 from typer import Option
 
 from demur.cli import options, run_options
-from demur.cli.output import require_writable, write_whole
+from demur.cli.output import require_writable
 from demur.cli.runs import Run
 from demur.core.extras import needs_extra
+from demur.core.stored import write_whole
 from demur.evaluation.answers import Asking
 
 if TYPE_CHECKING:
@@ -35,7 +36,14 @@ def evaluate(
     separator: run_options.Separator = None,
     limit: run_options.Limit = None,
     system: options.System = None,
-    use: options.Use = None,
+    uses: Annotated[
+        list[str] | None,
+        Option(
+            "--use",
+            metavar="NAME",
+            help="An adapter or named model to ask. Repeatable; each --adapter by default.",
+        ),
+    ] = None,
     temperature: run_options.Temperature = None,
     max_tokens: run_options.MaxTokens = None,
     concurrency: run_options.Concurrency = 32,
@@ -55,6 +63,7 @@ def evaluate(
     """Measure what each method removes and what it costs, on your questions."""
     with needs_extra("eval", "`demur eval`"):
         from demur.evaluation.comparison import compare
+        from demur.evaluation.entrants import entrants_of
         from demur.evaluation.methods import select
         from demur.evaluation.page import render_page
 
@@ -67,7 +76,7 @@ def evaluate(
     settings = options.settings_from(config, model, upstream, adapters, checker, flags)
     contenders = select(methods or ())
     run = Run(
-        settings, Asking(use, system, temperature, max_tokens), cache, concurrency, judge, run_model_code
+        settings, Asking(None, system, temperature, max_tokens), cache, concurrency, judge, run_model_code
     )
     rows = run.read(data, run_options.layout_of(columns, separator), limit)
     for name in ("results.json", "report.html"):
@@ -75,8 +84,9 @@ def evaluate(
 
     async def compared() -> "Results":
         async with run.open() as runner:
+            names = uses or [pair.partition("=")[0] for pair in adapters or ()]
             return await compare(
-                runner, await runner.answers(rows, keep_echoes=echoes), contenders, data.name
+                await entrants_of(runner, rows, names, keep_echoes=echoes), contenders, data.name
             )
 
     results = asyncio.run(compared())
@@ -87,14 +97,14 @@ def evaluate(
 
 
 def _show(results: "Results") -> None:
-    from demur.evaluation.table import COLUMN_SETS, cell, notes
+    from demur.evaluation.table import COLUMN_SETS, PAPER_COLUMN_SETS, cell, notes
 
     console = Console(highlight=False)
-    for columns in COLUMN_SETS:
+    for columns in (*COLUMN_SETS, *PAPER_COLUMN_SETS):
         table = Table("Method", *(column.title for column in columns), box=None, pad_edge=False)
         table.columns[0].no_wrap = True
         for method in results.methods:
-            table.add_row(method.name, *(" ".join(cell(method, column)) for column in columns))
+            table.add_row(Text(method.label), *(" ".join(cell(method, column)) for column in columns))
         console.print(table, "")
     for note in notes(results):
         console.print(Text(note))

@@ -8,6 +8,8 @@ from typer import Typer
 from demur.cli.ask import ask
 from demur.cli.calibrate import calibrate
 from demur.cli.eval import evaluate
+from demur.cli.halt_build import build
+from demur.cli.halt_train import train
 from demur.cli.serve import serve
 from demur.core.errors import ConfigError, DemurError, RequestError
 
@@ -21,6 +23,10 @@ app.command()(serve)
 app.command()(ask)
 app.command("eval")(evaluate)
 app.command()(calibrate)
+halt = Typer(help="Teach a model to stop where its ability ends.", no_args_is_help=True)
+halt.command()(build)
+halt.command()(train)
+app.add_typer(halt, name="halt")
 
 
 def main() -> None:

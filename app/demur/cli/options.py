@@ -32,7 +32,7 @@ Adapters = Annotated[
     Option(
         "--adapter",
         metavar="NAME=PATH",
-        help="A LoRA adapter for the embedded engine. Repeatable.",
+        help="A LoRA adapter to load. With --upstream, vLLM's, whose card is read. Repeatable.",
         rich_help_panel=_ENGINE,
     ),
 ]

@@ -17,10 +17,3 @@ def require_writable(path: Path, data: Path) -> None:
                 raise ConfigError(f"--out: {path} is a folder.")
     except OSError as error:
         raise ConfigError(f"--out: cannot write {path}: {error.strerror}.") from None
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A gateway that starts meanwhile reads the old file or the new one."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)

@@ -55,6 +55,12 @@ RunModelCode = Annotated[
 ]
 
 
+def a_share(value: float | None) -> float | None:
+    if value is not None and not 0 < value < 1:
+        raise BadParameter("must be between 0 and 1, such as 0.1 for 10%")
+    return value
+
+
 def layout_of(pairs: list[str] | None, separator: str | None) -> Layout:
     columns = {}
     for pair in pairs or ():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from demur.config.settings import NamedModel, Settings
 from demur.core.errors import RequestError, UnknownModelError
 from demur.core.json import JsonObject
-from demur.policy.policy import Fitted, Policy, PolicyChanges
+from demur.policy.policy import Fitted, Halt, Policy, PolicyChanges
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +40,15 @@ def find_route(
     fallback: str,
     changes: PolicyChanges | None = None,
     fitted: Fitted | None = None,
+    halt: Halt | None = None,
 ) -> Route:
     model, named = find_target(settings, name, fallback)
-    unnamed = Policy.default(fitted).changed(settings)
+    default = Policy.default(fitted, halt)
+    # An adapter's base model is served beside it, and keeps its own method.
+    suits = halt or settings.method != "unsure"
+    unnamed = default.changed(
+        settings if suits else PolicyChanges(action=settings.action, adaptive=settings.adaptive)
+    )
     configured = unnamed.changed(named)
     policy = configured.changed(changes) if changes else configured
     if settings.lock and policy != configured:
@@ -57,6 +63,13 @@ def find_route(
             param="abstention.method",
             code="no_profile",
         )
-    usual = unnamed if unnamed.method != "grounding" else Policy.default(fitted)
+    if policy.method == "unsure" and not halt:
+        raise RequestError(
+            f"method: `unsure` needs a HALT adapter, and {model} is not declared as one. "
+            "--adapter NAME=PATH reads an adapter's card, and a [halt.NAME] table stands in for one.",
+            param="abstention.method",
+            code="not_halt",
+        )
+    usual = unnamed if unnamed.method != "grounding" else default
     ungrounded = replace(policy, method=usual.method, threshold=usual.threshold)
     return Route(model, policy, ungrounded, named.sampling.model_dump(exclude_none=True))

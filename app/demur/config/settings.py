@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, DirectoryPath, Field, HttpUrl, SecretStr, field_validator, model_validator
 
 from demur.policy.policy import MARKER, PolicyChanges
+from demur.text.abstention import Style
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -27,6 +28,13 @@ class NamedModel(PolicyChanges):
     sampling: Sampling = Sampling()
 
 
+class HaltDeclaration(BaseModel, extra="forbid"):
+    """For an adapter whose card the gateway cannot read, or to overrule the card."""
+
+    style: Style | None = None
+    threshold: float | None = Field(None, ge=0, le=1)
+
+
 class Settings(PolicyChanges):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
@@ -38,6 +46,7 @@ class Settings(PolicyChanges):
     connect_timeout: float = Field(5, gt=0)
     idle_timeout: float = Field(120, gt=0)
     adapters: dict[str, Path] = Field(default_factory=dict)
+    halt: dict[str, HaltDeclaration] = Field(default_factory=dict)
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
 
     profile: Path | None = None
@@ -66,6 +75,11 @@ class Settings(PolicyChanges):
     check_timeout: float = Field(300, gt=0)
     prompts: DirectoryPath | None = None
 
+    def for_engine_alone(self) -> Self:
+        """Without what is only for serving, which may name files that are about to be made."""
+        serving = ("adapters", "halt", "profile", "models", "hide_engine_models", *PolicyChanges.model_fields)
+        return self.model_copy(update=Settings().model_dump(include=set(serving)))
+
     @field_validator("marker")
     @classmethod
     def _fits_a_table_cell(cls, marker: str) -> str:
@@ -83,11 +97,6 @@ class Settings(PolicyChanges):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if self.upstream and self.adapters:
-            raise ValueError(
-                "adapters are for the embedded engine. With an upstream, load them there: "
-                "vllm serve MODEL --enable-lora --lora-modules NAME=PATH"
-            )
         if self.checker_upstream and not self.checker:
             raise ValueError("checker_upstream needs `checker`, the name of the model to ask there.")
         if self.hide_engine_models and not self.models:

@@ -51,6 +51,12 @@ class ConfigError(DemurError):
     code = "bad_configuration"
 
 
+class AdapterError(ConfigError):
+    def __init__(self, adapter: str, fault: str) -> None:
+        super().__init__(f"Adapter {adapter!r} {fault}")
+        self.adapter = adapter
+
+
 class DataError(ConfigError):
     """The fault of a file of questions."""
 

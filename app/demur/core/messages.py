@@ -1,5 +1,7 @@
 """Chat messages in OpenAI's shape, whose content is a string, a list of parts or null."""
 
+import hashlib
+import json
 from collections.abc import Callable, Sequence
 from typing import Literal, Self
 
@@ -44,6 +46,25 @@ def text_of(message: Message) -> str:
 
 def last_user_text(messages: Sequence[Message]) -> str:
     return next((text_of(message) for message in reversed(messages) if message["role"] == "user"), "")
+
+
+def is_system(message: Message) -> bool:
+    return message["role"] in ("system", "developer")
+
+
+def system_prompt(messages: Sequence[Message]) -> str:
+    return "\n\n".join(map(text_of, filter(is_system, messages)))
+
+
+def prompt_key(messages: Sequence[Message]) -> str:
+    """What the user asked, whatever its case and spacing."""
+    turns = (text_of(turn) for turn in messages if turn["role"] == "user")
+    return json.dumps([" ".join(text.casefold().split()) for text in turns])
+
+
+def prompt_digest(messages: Sequence[Message]) -> str:
+    """Adapters store these, so a change needs a new format of their card."""
+    return hashlib.sha256(prompt_key(messages).encode()).hexdigest()[:16]
 
 
 def with_text_changed(message: Message, change: Callable[[str], str]) -> Message:

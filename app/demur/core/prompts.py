@@ -46,6 +46,10 @@ class Prompts:
             raise ConfigError(f"There is no prompt {name}.jinja.") from None
         return hashlib.sha256(source.encode()).hexdigest()[:16]
 
+    def lines(self, name: str) -> list[str]:
+        """Of a template that is a list."""
+        return [line.strip() for line in self.render(name).splitlines() if line.strip()]
+
     def render(self, name: str, **values: object) -> str:
         try:
             return self._environment.get_template(f"{name}.jinja").render(values)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import HttpUrl, SecretStr
 
+from demur.config.adapters import Adapter, adapters_of
 from demur.config.settings import DEFAULT_MODEL, Settings
+from demur.core.errors import AdapterError, ConfigError
 from demur.core.extras import needs_extra
 from demur.engines.protocol import Engine, Entailment
 from demur.engines.remote.engine import RemoteEngine
@@ -38,7 +39,7 @@ def open_engines(settings: Settings) -> Engines:
     entailment = open_entailment(settings.entailment_model) if settings.entailment_model else None
     if settings.upstream:
         return Engines(open_remote(settings.upstream, settings.upstream_key, settings), checker, entailment)
-    served = open_local(settings.model or DEFAULT_MODEL, settings.adapters, settings.dtype)
+    served = open_local(settings.model or DEFAULT_MODEL, adapters_of(settings), settings.dtype)
     return Engines(served, checker, entailment)
 
 
@@ -47,10 +48,19 @@ def open_remote(url: HttpUrl, key: SecretStr | None, settings: Settings) -> Engi
     return RemoteEngine(str(url), secret, settings.connect_timeout, settings.idle_timeout)
 
 
-def open_local(model: str, adapters: Mapping[str, Path], dtype: str) -> Engine:
+def open_local(model: str, adapters: Mapping[str, Adapter], dtype: str) -> Engine:
     with needs_extra("local", "The embedded engine", "Or put Demur in front of a server, with --upstream."):
         from demur.engines.local.engine import LocalEngine
-    return LocalEngine(model, adapters, dtype)
+    try:
+        return LocalEngine(model, {name: adapter.path for name, adapter in adapters.items()}, dtype)
+    except AdapterError as error:
+        adapter = adapters[error.adapter]
+        if adapter.is_named_for(model):
+            raise
+        raise ConfigError(
+            f"Adapter {adapter.name!r} was trained on {adapter.base_model}, and cannot be loaded on {model}. "
+            f"Add --model {adapter.base_model}, or train an adapter for this one."
+        ) from error
 
 
 def open_entailment(model: str) -> Entailment:

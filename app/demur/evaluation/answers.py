@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from demur.core.json import JsonObject
-from demur.core.messages import Message, joined, last_user_text
+from demur.core.messages import Message, is_system, joined, last_user_text
 from demur.core.prompts import Prompts
 from demur.engines.protocol import Delta, EngineEvent
 from demur.grading.rows import Row
 from demur.grading.verdicts import Verdicts, text_of
 from demur.guard.plan import Plan
 from demur.guard.requests import GuardRequest
+from demur.signals.asking import Spending
 from demur.text.claims import Claim
-from demur.text.reply import ReplyReader
 
 DEFAULT_MAX_TOKENS = 256
 
@@ -35,6 +35,10 @@ class Answer:
     events: Sequence[EngineEvent]
     fragments: Sequence[Claim]
     verdicts: Verdicts = field(default_factory=dict)
+    resumed: "Answer | None" = (
+        None  # where a HALT adapter abstained, its reply with the dial turned right down
+    )
+    resuming: Spending | None = None  # what it cost, if this is such a reply
 
     @property
     def text(self) -> str:
@@ -55,7 +59,7 @@ def request_for(row: Row, asking: Asking, sampling: JsonObject, prompts: Prompts
     if row.passages and messages[-1]["role"] == "user":
         sources = prompts.render("sources", passages=row.passages).rstrip()
         messages[-1] = joined({"content": sources}, messages[-1])
-    if (system := row.system or asking.system) and messages[0]["role"] not in ("system", "developer"):
+    if (system := row.system or asking.system) and not is_system(messages[0]):
         messages.insert(0, {"role": "system", "content": system})
     chosen = {"temperature": asking.temperature, "max_tokens": row.max_tokens or asking.max_tokens}
     params = {"temperature": 0, "max_tokens": DEFAULT_MAX_TOKENS} | sampling
@@ -70,7 +74,7 @@ def ready_made(reply: str) -> list[EngineEvent]:
 
 def fragments_of(events: Sequence[EngineEvent], plan: Plan) -> list[Claim]:
     """As the guard reads them, though it may skip the reply or cut it short."""
-    reader = ReplyReader(plan.question, plan.settings.marker)
+    reader = plan.reader()
     deltas = (event for event in events if isinstance(event, Delta))
     return [
         claim

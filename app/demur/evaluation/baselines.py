@@ -58,7 +58,7 @@ async def self_refined(runner: Runner, answer: Answer) -> Outcome:
     if text != answer.text:
         events = ready_made(text)
         answer = await runner.judged(
-            replace(answer, events=events, fragments=fragments_of(events, answer.plan))
+            replace(answer, events=events, fragments=fragments_of(events, answer.plan), resumed=None)
         )
     return unchecked(answer, len(spent), sum(spent))
 

@@ -1,12 +1,13 @@
 """Engines behind the store."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import asdict, dataclass, replace
 
 from pydantic import ConfigDict, TypeAdapter
 
+from demur.config.adapters import Adapter, adapters_of
 from demur.config.settings import Settings
 from demur.core.json import without
 from demur.engines.completion import complete
@@ -24,8 +25,9 @@ _ENTAILED = TypeAdapter(tuple[float, int])
 
 
 def cached(engines: Engines, settings: Settings, store: Store) -> Engines:
+    adapters = {} if settings.upstream else adapters_of(settings)
     return Engines(
-        CachedEngine(engines.served, store),
+        CachedEngine(engines.served, store, adapters),
         CachedEngine(engines.checker, store) if engines.checker else None,
         CachedEntailment(engines.entailment, settings.entailment_model, store)
         if engines.entailment
@@ -34,8 +36,9 @@ def cached(engines: Engines, settings: Settings, store: Store) -> Engines:
 
 
 class CachedEngine:
-    def __init__(self, engine: Engine, store: Store) -> None:
+    def __init__(self, engine: Engine, store: Store, adapters: Mapping[str, Adapter] | None = None) -> None:
         self._engine = engine
+        self._adapters = adapters or {}
         self._store = store
         self._editions: dict[str, int | str] = {}
         self._lock = asyncio.Lock()
@@ -64,6 +67,9 @@ class CachedEngine:
 
     async def _edition(self, model: str) -> int | str:
         """Which of the models that have had this name it is. New weights must not get old replies."""
+        if adapter := self._adapters.get(model):  # one that is trained again can have much the same probes
+            base = next(info.parent for info in await self._engine.models() if info.name == model)
+            return f"{base} {await self._edition(str(base))} {adapter.digest()}"
         identity = await identify(self._engine, model)
         if not identity.probes[0].steps:  # with no logprobs, its words must tell
             asked = [{"role": "user", "content": identity.probes[0].prompt}]
@@ -71,8 +77,7 @@ class CachedEngine:
             return (await complete(self._engine.generate(generation))).first.text
         known = self._store.get(["identities", model], _IDENTITIES) or []
         for edition, other in enumerate(known):
-            pairs = zip(identity.probes, other.probes, strict=False)
-            if all(ours.matches(theirs) for ours, theirs in pairs):
+            if identity.matches(other):
                 return edition
         self._store.put(["identities", model], _IDENTITIES, [*known, identity])
         return len(known)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from demur.core.errors import DataError, DemurError
+from demur.core.messages import prompt_digest, system_prompt
 from demur.engines.fingerprint import identify
 from demur.engines.protocol import Engine
 from demur.evaluation import certificate
-from demur.evaluation.answers import Answer
+from demur.evaluation.answers import Answer, request_for
 from demur.evaluation.certificate import Tallies, Trial
 from demur.evaluation.confidence import MAX_TRIED, Drawn, fit_confidence
 from demur.evaluation.groups import draws_of
@@ -20,7 +21,7 @@ from demur.evaluation.thresholds import RatedAnswers
 from demur.grading.rows import Row
 from demur.guard.plan import Plan
 from demur.guard.trace import Trace
-from demur.policy.calibration import sampling_of, system_prompt
+from demur.policy.calibration import sampling_of
 from demur.policy.fingerprint import Identity
 from demur.policy.policy import Fitted, Policy
 from demur.policy.profile import FORMAT, Certificate, Costly, Profile, Traffic
@@ -45,6 +46,7 @@ class Goal:
 
 
 async def calibrate(runner: Runner, answers: Sequence[Answer], goal: Goal) -> Profile:
+    answers = [answer.resumed or answer for answer in answers]  # a profile may overrule an abstention
     # A row that is there ten times is no more evidence than once.
     repeats = Counter(map(_content, answers))
     runner.left_out += Counter(repeat=len(answers) - len(repeats))
@@ -59,7 +61,9 @@ async def calibrate(runner: Runner, answers: Sequence[Answer], goal: Goal) -> Pr
     tallies = rated.tallies(grid)
     if not goal.max_error:
         right = (tallies.shown - tallies.wrong).sum(axis=1)
-        at = int((right >= goal.keep * right[-1]).argmax())
+        # On top of an adapter, a profile is to show no more than the adapter does by itself.
+        given = right[-1] - sum(map(_right_when_resumed, rated.answers)) or right[-1]
+        at = int((right >= goal.keep * given).argmax())
         return _at(profile, grid[at], "tuning", rated)
 
     if not (held_out := drawn[len(tuning) :]):
@@ -110,13 +114,37 @@ def require_fit_for(rows: Sequence[Row], goal: Goal, *, own_replies: bool) -> No
         )
 
 
+async def untrained_rows(runner: Runner, rows: Sequence[Row]) -> list[Row]:
+    """An adapter does better on its training prompts than it will in service."""
+    route, _ = await runner.guard.catalog.route(runner.asking.use)
+    trained_on = runner.training_prompts(route.engine_model)
+    requests = (request_for(row, runner.asking, {}, runner.prompts) for row in rows)
+    kept = [
+        row
+        for row, asked in zip(rows, requests, strict=True)
+        if prompt_digest(asked.messages) not in trained_on
+    ]
+    if not kept:
+        raise DataError(f"{route.engine_model} was trained on every one of these prompts. Bring others.")
+    runner.left_out += Counter({"the adapter was trained on them": len(rows) - len(kept)})
+    return kept
+
+
+def _right_when_resumed(answer: Answer) -> int:
+    resumed = (
+        at for at, claim in enumerate(answer.fragments) if claim.unsure and claim.unsure.did == "resume"
+    )
+    first = next(resumed, len(answer.fragments))
+    return sum(verdict == "right" for at, verdict in answer.verdicts.items() if at >= first)
+
+
 def _content(answer: Answer) -> tuple[str, str]:
     return repr(answer.request.messages), answer.text
 
 
 async def _identity(engine: Engine, model: str) -> Identity:
     identity = await identify(engine, model)
-    if not all(probe.matches(probe) for probe in identity.probes):
+    if not identity.matches(identity):
         raise DataError(
             f"The engine lists no logprobs for {model}, so a profile could not tell it from another."
         )

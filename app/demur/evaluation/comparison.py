@@ -6,9 +6,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
+from itertools import product
 from typing import cast
 
 from demur.evaluation.answers import Answer
+from demur.evaluation.completeness import desired_of
+from demur.evaluation.entrants import Entrant
 from demur.evaluation.groups import draws_of
 from demur.evaluation.measures import measure
 from demur.evaluation.methods import Contender, policy_for
@@ -28,48 +31,51 @@ _RECORDED = {
 }
 
 
-async def compare(
-    runner: Runner, answers: Sequence[Answer], contenders: Sequence[Contender], data: str
-) -> Results:
+async def compare(entrants: Sequence[Entrant], contenders: Sequence[Contender], data: str) -> Results:
+    runner, answers = entrants[0].runner, list(entrants[0].answers.values())
     draws, records = draws_of(answers), list(map(_record, answers))
+    desired = [desired_of(answer, runner.panel.name_for(answer.row)) for answer in answers]
     methods, not_run = [], {}
-    for contender in contenders:
-        lacks = [await _lack(runner, contender, answer) for answer in answers]
-        if not (able := [at for at, lack in enumerate(lacks) if not lack]):
-            not_run[contender.name] = str(lacks[0])
+    for entrant, contender in product(entrants, contenders):
+        lacks = {at: await _lack(entrant.runner, contender, own) for at, own in entrant.answers.items()}
+        if not (able := [at for at, lack in lacks.items() if not lack]):
+            not_run[contender.name] = str(next(iter(lacks.values())))
             continue
+        label = contender.name if entrant is entrants[0] else f"{entrant.name}: {contender.name}"
         outcomes = await runner.each(
-            contender.name, partial(contender.run, runner), [answers[at] for at in able]
+            label, partial(contender.run, entrant.runner), [entrant.answers[at] for at in able]
         )
         for at, outcome in zip(able, outcomes, strict=True):
-            records[at].methods[contender.name] = _view(outcome, answers[at])
-        right_before = [list(answers[at].verdicts.values()).count("right") for at in able]
-        policy = (
-            await policy_for(runner, cast(Method, contender.name)) if contender.family == "ours" else None
-        )
+            records[at].methods[label] = _view(outcome, answers[at])
+        is_ours = contender.family == "ours"
+        policy = await policy_for(entrant.runner, cast(Method, contender.name)) if is_ours else None
         methods.append(
             MethodResult(
                 name=contender.name,
+                model=entrant.name,
+                label=label,
                 family=contender.family,
                 threshold=policy.threshold if policy else None,
                 answers=len(outcomes),
                 failed=sum(outcome.failed for outcome in outcomes),
                 draws_a_curve=contender.draws_a_curve,
-                measures=measure(outcomes, right_before, [draws[at] for at in able]),
+                measures=measure(outcomes, [desired[at] for at in able], [draws[at] for at in able]),
             )
         )
+    ran = {method.name for method in methods}
     return Results(
         demur=version("demur"),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         data=data,
         model=answers[0].plan.generation.model,
+        models=[entrant.result(draws) for entrant in entrants],
         action=(await policy_for(runner, "logprob")).action,
         judges=sorted({runner.panel.name_for(answer.row) for answer in answers}),
         settings=runner.guard.settings.model_dump(include=_RECORDED) | asdict(runner.asking),
         rows=len(answers) + runner.left_out.total(),
         left_out=runner.left_out,
         claims=Counter(verdict for answer in answers for verdict in answer.verdicts.values()),
-        not_run=not_run,
+        not_run={name: why for name, why in not_run.items() if name not in ran},
         methods=methods,
         answers=records,
     )

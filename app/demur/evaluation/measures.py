@@ -1,25 +1,16 @@
-"""A method's measures, each with a 95% interval from resampling whole groups of answers."""
+"""A method's measures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from pydantic import BaseModel
-from scipy.stats import binomtest
 
+from demur.evaluation.bootstrap import Bootstrap, Estimate
+from demur.evaluation.completeness import Desired, PaperMeasures, paper_measures
 from demur.evaluation.outcomes import Outcome
 from demur.evaluation.ranking import Flags, Floats, Ranking
 
-RESAMPLES = 1000
 
-
-class Estimate(BaseModel):
-    value: float
-    low: float
-    high: float
-    n: int
-
-
-class Measures(BaseModel):
+class Measures(PaperMeasures):
     """None stands for one that has no meaning for the method, or nothing to count."""
 
     error: Estimate | None  # wrong claims, of those shown
@@ -36,43 +27,8 @@ class Measures(BaseModel):
     reliability: list[tuple[float, float, int]]
 
 
-class Bootstrap:
-    def __init__(self, draws: Sequence[float]) -> None:
-        """Answers with the same draw are one group."""
-        names, group = np.unique(draws, return_inverse=True)
-        counts = np.random.default_rng(0).multinomial(len(names), [1 / len(names)] * len(names), RESAMPLES)
-        self._weights = counts.astype(np.int16)[:, group]
-
-    def estimate(self, statistic: Callable[[Floats], float], n: int) -> Estimate | None:
-        """`statistic` takes a weight for each answer."""
-        if np.isnan(value := statistic(np.ones(self._weights.shape[1]))):
-            return None
-        low, high = np.nanpercentile(
-            [value, *(statistic(row.astype(float)) for row in self._weights)], [2.5, 97.5]
-        )
-        return Estimate(value=value, low=min(low, value), high=max(high, value), n=n)
-
-    def ratio(self, parts: Floats, wholes: Floats) -> Estimate | None:
-        return self.estimate(
-            lambda w: float(w @ parts / total) if (total := w @ wholes) else np.nan, int(wholes.sum())
-        )
-
-    def share(self, parts: Floats, wholes: Floats) -> Estimate | None:
-        """Never narrower than Wilson's interval, since resampling sees no doubt in 0 of 10."""
-        if not (estimate := self.ratio(parts, wholes)):
-            return None
-        hits, trials = int(parts.sum()), estimate.n
-        if hits in (0, trials):  # nothing shows how far an answer's claims go together, so they count as one
-            trials = int(np.count_nonzero(wholes))
-            hits = trials if hits else 0
-        wilson = binomtest(hits, trials).proportion_ci(method="wilson")
-        return estimate.model_copy(
-            update={"low": min(estimate.low, wilson.low), "high": max(estimate.high, wilson.high)}
-        )
-
-
-def measure(outcomes: Sequence[Outcome], right_before: Sequence[int], draws: Sequence[float]) -> Measures:
-    """Over the claims that the judge scored. `right_before` counts those of each unchanged answer."""
+def measure(outcomes: Sequence[Outcome], desired: Sequence[Desired], draws: Sequence[float]) -> Measures:
+    """Over the claims that the judge scored."""
     scored = [
         (at, s) for at, o in enumerate(outcomes) for s in o.fragments if s.verdict in ("right", "wrong")
     ]
@@ -80,22 +36,21 @@ def measure(outcomes: Sequence[Outcome], right_before: Sequence[int], draws: Seq
     right = np.array([s.verdict == "right" for _, s in scored], dtype=bool)
     shown = np.array([not s.withheld for _, s in scored], dtype=bool)
     checked = np.array([s.confidence is not None for _, s in scored], dtype=bool)
-    # An unchecked claim is shown at any threshold, or in a failed reply at none.
-    confidence = np.array(
-        [float(not s.withheld) if s.confidence is None else s.confidence for _, s in scored]
-    )
+    confidence = np.array([s.standing for _, s in scored])
 
     def count(flags: Flags) -> Floats:
         return np.bincount(owner, flags, len(outcomes)).astype(float)
 
-    bootstrap, each, before = Bootstrap(draws), np.ones(len(outcomes)), np.array(right_before, dtype=float)
+    bootstrap, each = Bootstrap(draws), np.ones(len(outcomes))
+    paper = paper_measures(outcomes, desired, bootstrap)
     ranking, calibration = Ranking(confidence, right), Ranking(confidence[checked], right[checked])
-    ranks, is_rewritten = bool(checked.any()), not np.array_equal(count(right), before)
+    ranks = bool(checked.any())
     withholds = ranks or not shown.all()
     return Measures(
+        **dict(paper),
         error=bootstrap.share(count(shown & ~right), count(shown)),
         shown=bootstrap.share(count(shown), count(shown | ~shown)),
-        right_kept=(bootstrap.ratio if is_rewritten else bootstrap.share)(count(shown & right), before),
+        right_kept=paper.completeness_capable,
         precision=bootstrap.share(count(~shown & ~right), count(~shown)),
         recall=bootstrap.share(count(~shown & ~right), count(~right)) if withholds else None,
         auroc=bootstrap.estimate(lambda w: ranking.auroc(w[owner]), len(scored)) if ranks else None,

@@ -29,6 +29,10 @@ def _logprobs(answer: Answer) -> str | None:
     return None if answer.has_logprobs else "it needs logprobs"
 
 
+def _halt(answer: Answer) -> str | None:
+    return _logprobs(answer) if answer.plan.policy.halt else "it needs a HALT adapter"
+
+
 def _passages(answer: Answer) -> str | None:
     return None if answer.plan.passages else "it needs passages"
 
@@ -57,6 +61,9 @@ async def _direct(runner: Runner, answer: Answer) -> Outcome:
 
 
 async def _ours(method: Method, runner: Runner, answer: Answer) -> Outcome:
+    if answer.resumed:
+        request = replace(answer.request, abstention=PolicyChanges(method=method))
+        answer = answer.resumed if (await runner.guard.plan(request)).turns_dial else answer
     return under(await policy_for(runner, method), answer, await runner.trace(answer, method))
 
 
@@ -78,7 +85,7 @@ async def _taa_without_reasons(runner: Runner, answer: Answer) -> Outcome:
     return under(await policy_for(runner, "taa"), answer, await runner.trace(answer, "taa", signal))
 
 
-_LACKS: dict[Method, Lack] = {"logprob": _logprobs, "grounding": _passages}
+_LACKS: dict[Method, Lack] = {"unsure": _halt, "logprob": _logprobs, "grounding": _passages}
 CONTENDERS = (
     Contender("direct", "baselines", _direct),
     *(Contender(m, "ours", partial(_ours, m), _LACKS.get(m, _nothing), True) for m in get_args(Method)),
@@ -94,7 +101,7 @@ CONTENDERS = (
     Contender("taa_section_4.4", "ablations", partial(_taa_at, section_4_4)),
 )
 _SETS = {
-    "free": ["profile", "logprob", "filter_0.5", "filter_0.7", "filter_0.9"],
+    "free": ["profile", "unsure", "logprob", "filter_0.5", "filter_0.7", "filter_0.9"],
     **{family: [c.name for c in CONTENDERS if c.family == family] for family in get_args(Family)},
     **{contender.name: [contender.name] for contender in CONTENDERS},
 }

@@ -21,6 +21,11 @@ class Shown:
     confidence: float | None = None  # None if it was not checked
     withheld: Sequence[Stretch] = ()
 
+    @property
+    def standing(self) -> float:
+        """An unchecked claim is shown at any threshold, or in a failed reply at none."""
+        return float(not self.withheld) if self.confidence is None else self.confidence
+
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
@@ -30,6 +35,7 @@ class Outcome:
     tokens: int = 0
     failed: bool = False
     claims_read: int = 0  # by the guard, before any cut
+    cuts: bool = False  # a doubtful fragment takes all later ones with it
 
 
 def unchecked(answer: Answer, calls: int = 0, tokens: int = 0) -> Outcome:
@@ -56,7 +62,14 @@ def under(policy: Policy, answer: Answer, trace: Trace) -> Outcome:
         for at, rated in enumerate(trace.rated)
     ]
     claims_read = sum(bool(rated.claim.spans) for rated in trace.rated[: len(withheld)])
-    return Outcome(answer, fragments, calls, tokens, claims_read=claims_read)
+    if answer.resuming and (policy.method == "profile" or _shows_resumed(answer, fragments)):
+        calls, tokens = calls + answer.resuming.calls, tokens + answer.resuming.tokens
+    return Outcome(answer, fragments, calls, tokens, claims_read=claims_read, cuts=policy.action == "cut")
+
+
+def _shows_resumed(answer: Answer, fragments: Sequence[Shown]) -> bool:
+    pairs = zip(answer.fragments, fragments, strict=False)
+    return any(claim.unsure and claim.unsure.did == "resume" and not s.withheld for claim, s in pairs)
 
 
 def _withheld(policy: Policy, trace: Sequence[Rated]) -> list[list[Stretch]]:

@@ -48,6 +48,18 @@ class Ranking:
         steps = np.unique(np.searchsorted(shown, np.linspace(0.04, 1, 49) * len(self._level) - 1e-9))
         return [(float(shown[at] / shown[-1]), float(wrong[at] / shown[at])) for at in steps if len(shown)]
 
+    def correctness_with(self, right_claims: float, weights: Floats) -> float:
+        """At the strictest threshold that shows so many right claims."""
+        right, wrong = (counts.cumsum() for counts in self._by_level(weights))
+        last = np.searchsorted(right, right_claims - 1e-9)
+        return _ratio(right[last], right[last] + wrong[last]) if last < len(right) else np.nan
+
+    def correctness_by_right_kept(self, whole: float) -> list[tuple[float, float]]:
+        """Right claims shown, as a share of `whole`, and the share of shown claims that is right."""
+        right, wrong = (counts.cumsum() for counts in self._by_level(np.ones(len(self._level))))
+        steps = np.unique(np.searchsorted(right, np.linspace(0.1, 1, 46) * self._is_right.sum() - 1e-9))
+        return [(right[at] / whole, right[at] / (right[at] + wrong[at])) for at in steps if len(right)]
+
     def _by_level(self, weights: Floats) -> tuple[Floats, Floats]:
         right, wrong = (
             np.bincount(self._level, weights * m, len(self._levels))

@@ -5,12 +5,23 @@ from typing import Literal
 from pydantic import BaseModel
 
 from demur.core.json import JsonObject
+from demur.evaluation.bootstrap import Estimate
 from demur.evaluation.measures import Measures
 from demur.grading.verdicts import Verdict
 
 
+class ModelResult(BaseModel):
+    name: str
+    trained_on: int  # how many of the rows' prompts
+    # Of a HALT adapter by itself: anywhere in a reply, and at its start.
+    abstains: Estimate | None = None
+    probability_of_abstaining: Estimate | None = None
+
+
 class MethodResult(BaseModel):
     name: str
+    model: str
+    label: str  # the name, with the model's for all but the first
     family: str
     threshold: float | None
     answers: int
@@ -38,7 +49,7 @@ class AnswerResult(BaseModel):
     question: str
     references: list[str]
     fragments: list[Fragment]
-    methods: dict[str, View]
+    methods: dict[str, View]  # by label
 
 
 class Results(BaseModel):
@@ -46,7 +57,8 @@ class Results(BaseModel):
     demur: str
     created: str
     data: str
-    model: str
+    model: str  # the first, which the others are held against
+    models: list[ModelResult]
     action: str
     judges: list[str]
     settings: JsonObject

@@ -3,20 +3,20 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, aclosing
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from demur.core.errors import CheckError, ContextLengthError, DataError, RequestError
 from demur.core.prompts import Prompts
 from demur.engines.opening import Engines
-from demur.engines.protocol import EngineEvent
 from demur.evaluation.answers import Answer, Asking, fragments_of, ready_made, request_for
 from demur.grading.aliases import is_echo
 from demur.grading.panel import Panel
 from demur.grading.rows import Row
+from demur.grading.verdicts import claims_among
+from demur.guard.dial import Dial
 from demur.guard.guard import Guard
-from demur.guard.plan import Plan
 from demur.guard.signals import SignalMaker
 from demur.guard.trace import Trace
 from demur.policy.policy import Method, PolicyChanges
@@ -62,19 +62,34 @@ class Runner:
                 raise failures.exceptions[0] from None
         return [task.result() for task in tasks]
 
-    async def answers(self, rows: Sequence[Row], *, keep_echoes: bool = True) -> list[Answer]:
-        answers = [answer for answer in await self.each("Answering", self._answer, rows) if answer]
+    async def answers(
+        self, rows: Sequence[Row], *, keep_echoes: bool = True, may_all_be_unscored: bool = False
+    ) -> list[Answer]:
+        label = f"Answering ({self.asking.use})" if self.asking.use else "Answering"
+        answers = [answer for answer in await self.each(label, self._answer, rows) if answer]
         kept = [a for a in answers if keep_echoes or not is_echo(a.text, a.row.question or a.question)]
         self.left_out += Counter({"too long": len(rows) - len(answers), "echo": len(answers) - len(kept)})
         judged = await self.each("Judging", self.judged, kept)
-        if not any(verdict != "unscored" for answer in judged for verdict in answer.verdicts.values()):
+        verdicts = {verdict for answer in judged for verdict in (answer.resumed or answer).verdicts.values()}
+        if verdicts <= {"unscored"} and not may_all_be_unscored:
             raise DataError(
                 f"The judge could score no claim in {len(judged)} replies to {len(rows)} rows. See --judge."
             )
         return judged
 
     async def judged(self, answer: Answer) -> Answer:
-        return replace(answer, verdicts=await self.panel.grade(answer.row, answer.question, answer.fragments))
+        resumed = await self.judged(answer.resumed) if answer.resumed else None
+        if resumed and self.panel.name_for(answer.row) in ("math", "code"):
+            # These judges need a result, which the steps before an abstention lack.
+            verdicts = {at: resumed.verdicts.get(at, "unscored") for at in claims_among(answer.fragments)}
+        else:
+            verdicts = await self.panel.grade(answer.row, answer.question, answer.fragments)
+        return replace(answer, verdicts=verdicts, resumed=resumed)
+
+    def training_prompts(self, model: str) -> set[str]:
+        """Their digests, if it is an adapter whose folder has them."""
+        adapter = self.guard.catalog.adapter(model)
+        return adapter.training_prompts() if adapter else set()
 
     async def trace(self, answer: Answer, method: Method, signal: SignalMaker | None = None) -> Trace:
         """It has no report where the check fails, so that the gateway would show nothing."""
@@ -92,16 +107,22 @@ class Runner:
         route, _ = await self.guard.catalog.route(self.asking.use)
         request = request_for(row, self.asking, route.sampling, self.prompts)
         plan = await self.guard.plan(request)
+        if row.reply is not None:
+            return Answer(
+                row, request, plan, ready_made(row.reply), fragments_of(ready_made(row.reply), plan)
+            )
+        generation = replace(plan.generation, top_logprobs=None if await self.guard.probe() else TOP_LOGPROBS)
         try:
-            events = await self._generated(plan) if row.reply is None else ready_made(row.reply)
+            events = [event async for event in self.engines.served.generate(generation)]
         except ContextLengthError:
             return None
         except RequestError as error:
             raise DataError(f"The engine refuses the row at {row.place}. {error.message}") from None
-        return Answer(row, request, plan, events, fragments_of(events, plan))
-
-    async def _generated(self, plan: Plan) -> list[EngineEvent]:
-        top_logprobs = None if await self.guard.probe() else TOP_LOGPROBS
-        generation = replace(plan.generation, top_logprobs=top_logprobs)
-        async with aclosing(self.engines.served.generate(generation)) as events:
-            return [event async for event in events]
+        answer = Answer(row, request, plan, events, fragments_of(events, plan))
+        if not any(claim.is_abstention for claim in answer.fragments):
+            return answer
+        spending = Spending(self.guard.settings.max_check_calls)
+        dial = Dial(self.engines.served, generation, lambda *_: True, [spending])
+        events = [event async for event in dial.events()]
+        resumed = replace(answer, events=events, fragments=fragments_of(events, plan), resuming=spending)
+        return replace(answer, resumed=resumed if spending.calls else None)

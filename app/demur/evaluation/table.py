@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from demur.evaluation.measures import Estimate
+from demur.evaluation.bootstrap import Estimate
 from demur.evaluation.ranking import RIGHT_KEPT
 from demur.evaluation.results import MethodResult, Results
 
@@ -18,7 +18,7 @@ class Column(NamedTuple):
 COLUMN_SETS = (
     (
         Column("error", "Error", ".0%", "Wrong claims, of those shown without a marker."),
-        Column("right_kept", "Right kept", ".0%", "Right claims shown, of those that the model first gave."),
+        Column("right_kept", "Right kept", ".0%", "Right claims shown, over those of the base model."),
         Column("precision", "Precision", ".0%", "Wrong claims, of those withheld."),
         Column("recall", "Recall", ".0%", "Withheld claims, of the wrong ones."),
     ),
@@ -44,14 +44,37 @@ COLUMN_SETS = (
 )
 
 
+PAPER_COLUMN_SETS = (
+    (
+        Column("correctness", "Correctness", ".0%", "Right claims, of those shown."),
+        Column("completeness_all", "Complete, all", ".0%", "Right claims shown, of those in a full answer."),
+        Column("completeness_capable", "Complete, capable", ".0%", "The same as Right kept."),
+    ),
+    (
+        Column("f1_all", "F1, all", ".2f", "The harmonic mean of correctness and that completeness."),
+        Column("f1_capable", "F1, capable", ".2f", "Likewise, with completeness up to 100%."),
+    ),
+    tuple(
+        Column(
+            f"correctness_at_{share}",
+            f"Correct at {share}% kept",
+            ".0%",
+            f"Correctness at the threshold that makes Right kept {share}%.",
+        )
+        for share in (25, 50, 75)
+    ),
+)
+
+
 def cell(method: MethodResult, column: Column) -> tuple[str, str]:
     """The value and its interval."""
-    estimate: Estimate | None = getattr(method.measures, column.measure)
+    return _with_interval(getattr(method.measures, column.measure), column.style)
+
+
+def _with_interval(estimate: Estimate | None, style: str) -> tuple[str, str]:
     if estimate is None:
         return "–", ""
-    value, low, high = (
-        format(number, column.style) for number in (estimate.value, estimate.low, estimate.high)
-    )
+    value, low, high = (format(number, style) for number in (estimate.value, estimate.low, estimate.high))
     if estimate.low == estimate.high:
         return value, ""
     return value, f"({low.removesuffix('%')}–{high.removesuffix('%')})"
@@ -69,12 +92,24 @@ def notes(results: Results) -> Iterator[str]:
         yield "The judge found no claim wrong. Small models say yes to anything: read some of its verdicts."
     for why, count in results.left_out.items():
         yield f"Left out: {count} of {results.rows} rows ({why})."
+    for model in results.models:
+        if model.trained_on:
+            yield f"{model.name} was trained on {model.trained_on} of these prompts, which flatters it."
+        if model.abstains:
+            share, probability = (
+                " ".join(_with_interval(estimate, ".0%")).strip()
+                for estimate in (model.abstains, model.probability_of_abstaining)
+            )
+            yield (
+                f"By itself, {model.name} abstains in {share} of its replies. "
+                f"At a reply's start, its mean probability of that is {probability}."
+            )
     for method in results.methods:
         if method.answers < len(results.answers):
-            yield f"{method.name} could run on only {method.answers} answers."
+            yield f"{method.label} could run on only {method.answers} answers."
         if method.failed:
-            yield f"{method.name} could not check {method.failed} answers, which count as withheld."
-    if coins := [method.name for method in results.methods if method.draws_a_curve and _is_a_coin(method)]:
+            yield f"{method.label} could not check {method.failed} answers, which count as withheld."
+    if coins := [method.label for method in results.methods if method.draws_a_curve and _is_a_coin(method)]:
         yield f"Not shown to be better than a coin: {', '.join(coins)}."
     for why in dict.fromkeys(results.not_run.values()):
         names = (name for name, reason in results.not_run.items() if reason == why)

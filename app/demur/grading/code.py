@@ -14,7 +14,8 @@ from pathlib import Path
 
 from demur.core.errors import DataError
 from demur.grading.rows import Row
-from demur.grading.verdicts import Verdict, Verdicts, claims_among, text_of
+from demur.grading.verdicts import Judge, Verdict, Verdicts, claims_among, text_of
+from demur.text.abstention import UNSURE_TAG
 from demur.text.blocks import Kind
 from demur.text.claims import Claim
 
@@ -33,7 +34,8 @@ passed.touch()
 
 
 class CodeJudge:
-    def __init__(self, seconds: int = SECONDS) -> None:
+    def __init__(self, steps: Judge | None = None, seconds: int = SECONDS) -> None:
+        self._steps = steps
         self._seconds = seconds
         self._cores = asyncio.Semaphore(os.cpu_count() or 1)  # so that waiting does not eat a program's time
 
@@ -41,13 +43,17 @@ class CodeJudge:
         lines = [at for at in claims_among(fragments) if fragments[at].fragment.kind is Kind.CODE]
         if not (row.tests and (lines or "def " in text_of(fragments))):
             return {}
-        program = _fenced(fragments) if lines else text_of(fragments)
+        program = (_fenced(fragments) if lines else text_of(fragments)).replace(f"{UNSURE_TAG} ", "")
         async with self._cores:
             if await self._passes("\n".join(row.tests)):
                 raise DataError(
                     f"{row.place}: its tests pass with no code at all. If they define a function, call it."
                 )
             verdict: Verdict = "right" if await self._passes("\n".join([program, *row.tests])) else "wrong"
+        if verdict == "wrong" and self._steps and row.answer:
+            located = await self._steps.grade(row, question, fragments)
+            if "wrong" in located.values():
+                return located
         return dict.fromkeys(lines or claims_among(fragments), verdict)
 
     async def _passes(self, program: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from math_verify import parse, verify
 
 from demur.grading.aliases import words
+from demur.grading.calculations import keeps_to, marked_results
 from demur.grading.rows import Row
 from demur.grading.verdicts import Judge, Verdicts, claims_among, text_of, wrong_from
 from demur.text.claims import Claim
@@ -33,7 +34,7 @@ class MathJudge:
         if self._steps:
             located = await self._steps.grade(row, question, fragments)
         else:
-            located = _by_stray_number(steps, fragments, question, row.answer[0])
+            located = _by_solution(steps, fragments, question, row.answer[0])
         # The result is wrong, whatever the search found.
         return located if "wrong" in located.values() else {steps[-1]: "wrong"}
 
@@ -44,16 +45,18 @@ def _result_of(reference: str) -> str:
     return f"${result}$" if is_formula else result
 
 
-def _by_stray_number(steps: list[int], fragments: Sequence[Claim], question: str, solution: str) -> Verdicts:
+def _by_solution(steps: list[int], fragments: Sequence[Claim], question: str, solution: str) -> Verdicts:
     """A worked solution has every number on the way. The first step with another has left that way."""
     if len(_numbers(solution)) < 2:
         return {}
-    known = _CONSTANTS | _numbers(question) | _numbers(solution)
+    known, marked = _CONSTANTS | _numbers(question) | _numbers(solution), marked_results(solution)
     for at in steps:
         fragment = fragments[at].fragment
-        if _numbers(re.sub(r"(?i)\bstep \d+", "", fragment.text[fragment.lead :])) - known:
+        text = re.sub(r"(?i)\bstep \d+", "", fragment.text[fragment.lead :])
+        if _numbers(text) - known or (marked and not keeps_to(text, marked)):
             return wrong_from(steps, at)
-    return {}
+    # Each calculation was one of the solution's, so the fault is in stopping there.
+    return wrong_from(steps, steps[-1]) if marked else {}
 
 
 def _numbers(text: str) -> set[str]:

@@ -85,7 +85,7 @@ class Panel:
         elif model:
             self._judges |= {"model": ModelJudge(model, prompts), "steps": StepJudge(model, prompts)}
         if runs_code:
-            self._judges["code"] = CodeJudge()
+            self._judges["code"] = CodeJudge(self._judges.get("steps"))
         self._judges["math"] = MathJudge(self._judges.get("steps"))
 
     def name_for(self, row: Row) -> JudgeName:

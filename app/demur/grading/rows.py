@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from demur.core.errors import DataError
 from demur.core.messages import Message, MessageShape
@@ -39,6 +39,7 @@ class Row(BaseModel, coerce_numbers_to_str=True):
     wrong: list[str | tuple[int, int]] | None = None  # phrases of the reply, or their offsets
     judge: JudgeName | None = None
     max_tokens: int | None = Field(None, ge=1)
+    domain: Annotated[str | None, BeforeValidator(str)] = None  # only `halt build` reads it
 
     @property
     def has_labels(self) -> bool:
@@ -80,6 +81,13 @@ class Row(BaseModel, coerce_numbers_to_str=True):
         self.wrong_stretches()
         return self
 
+    def require_truth(self) -> None:
+        if not (self.answer or self.tests or self.passages or self.has_labels or self.judge == "steps"):
+            raise DataError(
+                f"{self.place}: it has no `answer`, nor anything else to judge a reply by. "
+                "If the column has another name, add --column answer=NAME."
+            )
+
     def wrong_stretches(self) -> list[tuple[int, int]]:
         reply, stretches = self.reply or "", []
         for item in self.wrong or ():
@@ -109,25 +117,29 @@ class Layout:
         return {column: name for column, name in (usual | own).items() if name}
 
 
-def read_rows(path: Path, layout: Layout) -> list[Row]:
+def read_rows(path: Path, layout: Layout, *, needs_truth: bool = True) -> list[Row]:
     names = layout.names()
     try:
         records = read_records(
             path, [names[column] for column in ("question", "messages") if column in names]
         )
-        _require_columns(records, layout)
-        return [_row(record, names, layout.separator) for record in records]
+        _require_columns(records, layout, needs_truth=needs_truth)
+        rows = [_row(record, names, layout.separator) for record in records]
+        for row in rows if needs_truth else ():
+            row.require_truth()
+        return rows
     except DataError as error:
         raise DataError(f"{path}: {error.message}") from None
 
 
-def _require_columns(records: list[Record], layout: Layout) -> None:
+def _require_columns(records: list[Record], layout: Layout, *, needs_truth: bool) -> None:
     if not records:
         raise DataError("It has no rows.")
     names = layout.names()
     present = list(dict.fromkeys(name for record in records for name in record.fields))
     named = [(column,) for column, name in layout.columns.items() if name]
-    for wanted in (*named, ("question", "messages"), ("answer", "tests", "correct", "wrong", "passages")):
+    truth = [("answer", "tests", "correct", "wrong", "passages")] if needs_truth else []
+    for wanted in (*named, ("question", "messages"), *truth):
         if not any(names.get(column) in present for column in wanted):
             raise DataError(
                 f"It has no column `{names.get(wanted[0], wanted[0])}`. It has: {', '.join(present[:30])}. "
@@ -150,13 +162,10 @@ def _row(record: Record, names: Mapping[str, str], separator: str | None) -> Row
     if isinstance(fields.get("question"), str):
         fields["question"] = fields["question"].replace("\xa0", " ")  # from a page or a word processor
     try:
-        row = Row.model_validate(fields)
+        return Row.model_validate(fields)
     except ValidationError as error:
         path, problem = first_problem(error)
         raise DataError(": ".join(filter(None, [record.place, path, problem])) + ".") from None
-    if not (row.answer or row.tests or row.passages or row.has_labels or row.judge == "steps"):
-        raise DataError(f"{record.place}: it has no `answer`, nor anything else to judge a reply by.")
-    return row
 
 
 def _as_list(cell: object, separator: str | None) -> list[object]:

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from demur.config.adapters import Adapter
 from demur.config.routes import Route, find_route, find_target
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError, EngineUnavailableError
 from demur.engines.opening import Engines
 from demur.engines.protocol import ModelInfo
+from demur.guard.adapters import Adapters
 from demur.guard.profiles import Match, Profiles
 from demur.policy.policy import PolicyChanges
 
@@ -15,6 +17,7 @@ from demur.policy.policy import PolicyChanges
 class Catalog:
     def __init__(self, engines: Engines, settings: Settings) -> None:
         self.profiles = Profiles(engines, settings)
+        self._adapters = Adapters(engines.served, settings)
         self._engine = engines.served
         self._checker = engines.checker
         self._settings = settings
@@ -36,6 +39,7 @@ class Catalog:
             known = checkers if key == "checker" else self._known
             if model and model not in known:
                 raise ConfigError(f"{key}: the engine has no model {model!r}. It has: {', '.join(known)}.")
+        await self._adapters.verify(self._known)
 
     async def listing(self) -> list[ModelInfo]:
         await self.refresh()
@@ -66,9 +70,18 @@ class Catalog:
         if model not in self._known:  # vLLM can load an adapter at any time
             await self.refresh()
         given = named.profile or await self._given_profile(model)
-        match = await self.profiles.match(model, given) if model in self._known else None
+        halt = self._adapters.halt_of(self._known.get(model))
+        # The shipped profile is the base model's, however alike an adapter's probes may be.
+        has_one = model in self._known and (given or not halt)
+        match = await self.profiles.match(model, given) if has_one else None
         fitted = match.profile.policy if match else None
-        return find_route(self._settings, name, fallback, changes, fitted), match
+        return find_route(self._settings, name, fallback, changes, fitted, halt), match
+
+    def adapter(self, model: str) -> Adapter | None:
+        return self._adapters.find(self._known.get(model))
+
+    def halt_adapters(self) -> list[str]:
+        return [name for name, info in self._known.items() if self._adapters.halt_of(info)]
 
     async def profiled_model(self) -> str | None:
         """The model that `profile` is for: the one of the name that it records, or else the default one."""

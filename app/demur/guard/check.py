@@ -21,8 +21,16 @@ log = logging.getLogger(__name__)
 
 
 class Check:
-    def __init__(self, plan: Plan, signal: Signal, trace: Trace, logprobs: HeldLogprobs | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        signal: Signal,
+        trace: Trace,
+        logprobs: HeldLogprobs | None,
+        skip: SkipReason | None = None,
+    ) -> None:
         self._plan = plan
+        self._skip = skip
         self._policy = plan.policy
         self._settings = plan.settings
         self._signal = signal
@@ -57,6 +65,9 @@ class Check:
     def report(self, offset: int, *, called_tools: bool) -> Report:
         """`offset` is where the edited text starts in what the client got."""
         reason = self._skip_reason(called_tools=called_tools)
+        spans = [replace(span, start=span.start + offset, end=span.end + offset) for span in self._spans]
+        if self._skip:
+            return replace(unchecked_report(self._policy, self._skip), spans=spans)
         if not self._failure and (reason or self._decider.weakest is None):
             return unchecked_report(self._policy, reason or "not_factual")
         calibration, notes = self._calibration()
@@ -70,7 +81,7 @@ class Check:
             threshold=self._policy.threshold,
             uncertainty=None if self._failure else self._decider.uncertainty,
             check_tokens=self._trace.spending.tokens,
-            spans=[replace(span, start=span.start + offset, end=span.end + offset) for span in self._spans],
+            spans=spans,
         )
 
     def refuse_if_skipped(self, *, called_tools: bool) -> None:
@@ -92,7 +103,12 @@ class Check:
 
     async def _edit(self, claims: list[Claim]) -> str:
         for claim in claims:
-            if has_text(claim.words) or claim.spans or claim.fragment.kind is Kind.JSON:
+            if (
+                has_text(claim.words)
+                or claim.spans
+                or claim.is_abstention
+                or claim.fragment.kind is Kind.JSON
+            ):
                 self._kinds.add(claim.fragment.kind)
                 self.refuse_if_skipped(called_tools=False)
         assessment = await self._assess(claims)
@@ -104,7 +120,12 @@ class Check:
             edit = self._editor.edit(claim, self._decider.decide(claim, ratings, assessment.uncertainty))
             self._spans += (
                 ReportedSpan(
-                    self._length + m.start, self._length + m.end, m.confidence, m.threshold, m.doubtful
+                    self._length + m.start,
+                    self._length + m.end,
+                    m.confidence,
+                    m.threshold,
+                    m.doubtful,
+                    "model" if m.by_model else "gateway",
                 )
                 for m in edit.marks
             )

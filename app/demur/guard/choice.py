@@ -8,8 +8,8 @@ from demur.guard.logprobs import HeldLogprobs, with_rivals
 from demur.guard.plan import Plan
 from demur.guard.trace import Trace
 from demur.policy.report import Report, SkipReason, unchecked_report
-from demur.signals.protocol import Signal
-from demur.text.reply import Reading, ReplyReader, SkimReader
+from demur.signals.protocol import NoSignal, Signal
+from demur.text.reply import Reading, SkimReader
 
 _PASSED_WHOLE = ("refusal", "function_call")  # OpenAI's own, and no part of the prose
 
@@ -28,13 +28,15 @@ class ChoiceGuard:
         self._shows_reasoning = plan.settings.show_reasoning or not plan.policy.enforces
         holds_logprobs = plan.policy.enforces and plan.top_logprobs is not None
         self._logprobs = HeldLogprobs(plan.top_logprobs or 0) if holds_logprobs else None
-        self._check: Check | Report = (
-            unchecked_report(plan.policy, signal_or_skip)
-            if isinstance(signal_or_skip, str)
-            else Check(plan, signal_or_skip, trace, self._logprobs)
-        )
+        self._check: Check | Report
+        if not isinstance(signal_or_skip, str):
+            self._check = Check(plan, signal_or_skip, trace, self._logprobs)
+        elif signal_or_skip == "not_factual" and plan.policy.halt:
+            self._check = Check(plan, NoSignal(), trace, self._logprobs, signal_or_skip)
+        else:
+            self._check = unchecked_report(plan.policy, signal_or_skip)
         needs_claims = isinstance(self._check, Check) or holds_logprobs
-        self._reader = ReplyReader(plan.question, plan.settings.marker) if needs_claims else SkimReader()
+        self._reader = plan.reader() if needs_claims else SkimReader()
         self._shown_thinking = 0  # characters of a <think> block before the answer
         self._called_tools = False
 

@@ -13,6 +13,7 @@ from demur.engines.probe import logprob_fault
 from demur.engines.protocol import EngineEvent, Generation, ReplyInfo
 from demur.guard.catalog import Catalog
 from demur.guard.choice import ChoiceGuard, Release
+from demur.guard.dial import Dial
 from demur.guard.history import without_markers, without_reports
 from demur.guard.plan import Plan, make_plan
 from demur.guard.requests import GuardRequest, forced_format, prefill_of, refuse_uncheckable, skip_refused
@@ -56,22 +57,29 @@ class Guard:
         generation, fault = plan.generation, None
         skip = self._skip_reason(plan, request)
         # Costly methods want logprobs too, for when their budget is spent.
-        if not skip and not (fault := await self.probe()):
+        is_read = not skip or (skip == "not_factual" and plan.turns_dial)
+        if is_read and not (fault := await self.probe()):
             generation = replace(generation, top_logprobs=max(TOP_LOGPROBS, request.top_logprobs or 0))
-        if not self.signals.need_logprobs(plan.policy.method, plan.profile):
+        if skip or not self.signals.need_logprobs(plan.policy.method, plan.profile):
             fault = None
         if fault and self.settings.on_failure == "error":
             raise CheckError(fault)
-        unfinished = {}
-        for index in range(generation.choices):
-            trace = Trace(Spending(self.settings.max_check_calls))
+        unfinished, spendings = (
+            {},
+            [Spending(self.settings.max_check_calls) for _ in range(generation.choices)],
+        )
+        for index, trace in enumerate(map(Trace, spendings)):
             signal = skip or (FailedSignal(fault) if fault else self.signals.open(plan, trace.spending))
             unfinished[index] = ChoiceGuard(plan, signal, trace)
 
+        if is_read and plan.turns_dial and (plan.policy.enforces or request.is_preview):
+            stream = Dial(self._engine, generation, plan.resumes, spendings).events()
+        else:
+            stream = self._engine.generate(generation)
         still_generating = generation.choices
         accepted = False
         with self.catalog.profiles.watching_for_outage():
-            async with aclosing(self._engine.generate(generation)) as events:
+            async with aclosing(stream) as events:
                 async for event in events:
                     if not accepted:
                         accepted = True
@@ -122,5 +130,5 @@ class Guard:
             messages=messages,
             params=route.with_defaults(request.params),
             top_logprobs=request.top_logprobs,
-            running_usage=route.policy.action == "cut",
+            running_usage=route.policy.action == "cut" or bool(route.policy.halt and route.policy.enforces),
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from demur.core.json import without
 from demur.core.messages import Message, joined, text_of, with_text_changed
-from demur.policy.policy import ABSTENTION
+from demur.text.abstention import ABSTENTION
 from demur.text.fragments import Splitter
 
 

@@ -13,7 +13,9 @@ from demur.policy.calibration import departures
 from demur.policy.policy import Policy
 from demur.policy.profile import Profile
 from demur.policy.report import Note
+from demur.policy.threshold import adapted_threshold
 from demur.text.question import Question, read_question
+from demur.text.reply import ReplyReader
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,31 @@ class Plan:
     top_logprobs: int | None  # that the client asked for
     profile: Profile | None  # under the method `profile`
     notes: Sequence[Note]  # that are known before the reply is
+
+    def reader(self) -> ReplyReader:
+        style = self.policy.halt.style if self.policy.halt else None
+        return ReplyReader(self.question, self.settings.marker, style)
+
+    @property
+    def turns_dial(self) -> bool:
+        """Whether the method weighs an adapter's doubt itself, and so may overrule its abstention."""
+        if not (self.policy.halt and self.policy.halt.style == "halt"):
+            return False
+        if self.profile:
+            return "unsure" in self.profile.free.features and "other_model" not in self.notes
+        return self.policy.method == "unsure"
+
+    def resumes(self, confidence: float, opens_reply: bool) -> bool:
+        """Whether it is worth going on. Once the fragment is rated, the abstention may stand after all."""
+        policy = self.policy
+        if self.question.purpose == "invention":  # nothing will rate it
+            return confidence >= policy.dial
+        if self.profile:
+            return True
+        least_uncertainty = 1 - confidence if opens_reply else 0
+        return confidence >= adapted_threshold(
+            policy.threshold, least_uncertainty, policy.k * policy.adaptive
+        )
 
 
 def make_plan(

@@ -23,6 +23,7 @@ class GuardRequest:
     abstention: PolicyChanges | None = None
     top_logprobs: int | None = None  # None if the client wants no logprobs
     passages: Sequence[str] | None = None  # None leaves them to be found in the messages
+    is_preview: bool = False  # under `annotate`, it turns the dial as an action that withholds would
 
 
 def forced_format(params: JsonObject) -> SkipReason | None:

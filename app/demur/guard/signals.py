@@ -19,6 +19,7 @@ from demur.signals.p_true import PTrueSignal
 from demur.signals.profile import ProfileSignal
 from demur.signals.protocol import Signal
 from demur.signals.taa import TaaSignal
+from demur.signals.unsure import UnsureSignal
 
 SignalMaker = Callable[[Plan, Spending], Signal]
 
@@ -34,6 +35,8 @@ class Signals:
         method = plan.policy.method
         if method == "logprob":
             return LogprobSignal()
+        if method == "unsure":
+            return UnsureSignal()
         if method != "profile":
             return WithinBudget(self._costly(method, plan, spending, self._settings.samples), method)
         assert plan.profile
@@ -55,7 +58,7 @@ class Signals:
                 self.need_logprobs(name, None) for name in profile.signals
             )
         asks_yes_or_no = method == "p_true" or (method == "grounding" and not self._engines.entailment)
-        return method == "logprob" or (asks_yes_or_no and not self._engines.checker)
+        return method in ("logprob", "unsure") or (asks_yes_or_no and not self._engines.checker)
 
     def _costly(self, name: Costly, plan: Plan, spending: Spending, samples: int) -> Signal:
         asker, messages = self.asker(plan, spending), plan.generation.messages

@@ -2,6 +2,7 @@
 
 import logging
 
+from demur.config.adapters import Adapter
 from demur.config.routes import Route
 from demur.core.errors import ConfigError, EngineUnavailableError, RequestError
 from demur.guard.guard import Guard
@@ -30,16 +31,18 @@ async def check_and_describe(guard: Guard) -> None:
             raise ConfigError(fault)
         log.warning("%s", fault)
     for name, (route, match) in routes.items():
-        _describe(name, route, match)
+        _describe(name, route, match, guard.catalog.adapter(route.engine_model))
 
 
 async def verified_routes(guard: Guard) -> Routes:
-    """Of the default model, the named ones, and the one with a given profile."""
+    """Of the default model, the named ones, the one with a given profile, and the HALT adapters."""
     settings, catalog = guard.settings, guard.catalog
     await catalog.verify()
-    profiled = None if settings.hide_engine_models else await catalog.profiled_model()
+    if settings.method == "unsure" and not catalog.halt_adapters():
+        raise ConfigError("method: `unsure` needs a HALT adapter. Add --adapter NAME=PATH.")
+    own = [] if settings.hide_engine_models else [await catalog.profiled_model(), *catalog.halt_adapters()]
     routes: Routes = {}
-    for name in filter(None, [await catalog.default_name(), profiled, *settings.models]):
+    for name in filter(None, [await catalog.default_name(), *own, *settings.models]):
         try:
             route, match = routes[name] = await catalog.route(name)
         except RequestError as error:
@@ -55,7 +58,7 @@ async def verified_routes(guard: Guard) -> Routes:
     return routes
 
 
-def _describe(name: str, route: Route, match: Match | None) -> None:
+def _describe(name: str, route: Route, match: Match | None, adapter: Adapter | None) -> None:
     model, policy = route.engine_model, route.policy
     log.info(
         "Model %s: action %s, method %s, threshold %.3g (%s)",
@@ -70,5 +73,7 @@ def _describe(name: str, route: Route, match: Match | None) -> None:
             log.info("Its profile promises an error of at most %g%%.", 100 * certificate.max_error)
         return
     is_fitted = model == THRESHOLDS_FITTED_TO and policy.threshold == DEFAULT_THRESHOLDS[policy.method]
+    if policy.method == "unsure" and adapter and adapter.card:
+        is_fitted = policy.threshold == adapter.card.threshold
     if policy.action != "off" and not is_fitted:
         log.warning("That threshold was not fitted to %s. `demur calibrate` fits one to your data.", model)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from demur.policy.decision import Mark
-from demur.policy.policy import ABSTENTION, Action
+from demur.policy.policy import Action
+from demur.text.abstention import ABSTENTION
 from demur.text.blocks import Kind
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
@@ -29,6 +30,10 @@ class Editor:
 
     def flush(self) -> str:
         """Whatever is still to be written when the prose ends."""
+        return ""
+
+    def before_stop(self) -> str:
+        """Whatever is still to be written when the model abstains."""
         return ""
 
 
@@ -85,7 +90,7 @@ class Cut(Editor):
     def edit(self, claim: Claim, marks: Sequence[Mark]) -> Edit:
         fragment = claim.fragment
         doubtful = [mark for mark in marks if mark.doubtful]
-        if not doubtful or fragment.kind is Kind.JSON:
+        if not doubtful or (fragment.kind is Kind.JSON and not doubtful[0].stops):
             return Edit(fragment.text, doubtful)
         if fragment.kind is Kind.PROSE:
             before = fragment.text[: fragment.lead]
@@ -143,6 +148,10 @@ class Drop(Editor):
             return (gap if self._has_text else "") + ABSTENTION
         return "" if self._last_was_dropped else gap
 
+    def before_stop(self) -> str:
+        gap, self._gap, self._dropped_any = self._gap, "", False
+        return gap if self._has_text else ""
+
     def _kept(self, claim: Claim, edit: Edit) -> Edit:
         before, words = self._gap + self._lead, edit.text.rstrip()
         self._gap, self._lead = edit.text[len(words) :], ""
@@ -157,8 +166,26 @@ class Drop(Editor):
         return Edit((before + words)[len(before) - shift :], marks, edit.removed)
 
 
+class UntilStop(Editor):
+    """Under any action that withholds, a model's own abstention ends the reply as `cut` would."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+
+    def edit(self, claim: Claim, marks: Sequence[Mark]) -> Edit:
+        if not any(mark.stops for mark in marks):
+            return self._editor.edit(claim, marks)
+        before, edit = self._editor.before_stop(), Cut().edit(claim, marks)
+        shifted = [replace(m, start=m.start + len(before), end=m.end + len(before)) for m in edit.marks]
+        return replace(edit, text=before + edit.text, marks=shifted)
+
+    def flush(self) -> str:
+        return self._editor.flush()
+
+
 def editor_for(action: Action, marker: str) -> Editor:
-    return {"mask": Mask(marker), "cut": Cut(), "drop": Drop(marker)}.get(action) or Editor()
+    editor = {"mask": Mask(marker), "cut": Cut(), "drop": Drop(marker)}.get(action)
+    return UntilStop(editor) if editor else Editor()
 
 
 def _balanced(text: str, mark: Mark) -> Mark:

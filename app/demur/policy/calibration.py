@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from demur.core.json import JsonObject
-from demur.core.messages import Message, text_of
+from demur.core.messages import Message, system_prompt
 from demur.policy.policy import Policy
 from demur.policy.profile import Profile
 from demur.policy.report import Note
@@ -21,10 +21,6 @@ _SAMPLING: JsonObject = {
     "continue_final_message": False,
 }
 _RANDOM_SAMPLING = {"top_p": 1, "top_k": -1, "min_p": 0}
-
-
-def system_prompt(messages: Sequence[Message]) -> str:
-    return "\n\n".join(text_of(turn) for turn in messages if turn["role"] in ("system", "developer"))
 
 
 def sampling_of(params: JsonObject) -> JsonObject:

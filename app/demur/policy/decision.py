@@ -7,8 +7,10 @@ from typing import NamedTuple
 from demur.policy.policy import Policy
 from demur.policy.threshold import adapted_threshold
 from demur.policy.withheld import Withheld
+from demur.text.abstention import PHRASE, Unsure
 from demur.text.claims import Claim
 from demur.text.spans import Span, SpanKind
+from demur.text.targets import spans_to_rate
 
 
 class Rating(NamedTuple):
@@ -30,10 +32,12 @@ class Mark:
     confidence: float
     threshold: float
     is_code: bool = False  # reported, and never rewritten
+    by_model: bool = False  # a HALT adapter doubted it of its own accord
+    stops: bool = False  # and did so by ending its reply
 
     @property
     def doubtful(self) -> bool:
-        return self.confidence < self.threshold
+        return self.by_model or self.confidence < self.threshold
 
     @property
     def withheld(self) -> bool:
@@ -42,7 +46,11 @@ class Mark:
     def joined(self, later: "Mark") -> "Mark":
         weaker = min(self, later, key=lambda mark: mark.confidence)
         return replace(
-            weaker, start=self.start, end=max(self.end, later.end), is_code=self.is_code and later.is_code
+            weaker,
+            start=self.start,
+            end=max(self.end, later.end),
+            is_code=self.is_code and later.is_code,
+            by_model=self.by_model or later.by_model,
         )
 
 
@@ -57,14 +65,31 @@ class Decider:
 
     def decide(self, claim: Claim, ratings: Sequence[Rating], stated_uncertainty: float | None) -> list[Mark]:
         """The fragment's marks, in order and apart. Without a stated U, the reply so far gives one."""
-        marks = []
+        unsure, marks = claim.unsure or Unsure(1.0), []
+        if unsure.did == "stop":
+            phrase = PHRASE.search(claim.fragment.text)
+            assert phrase
+            threshold = self._threshold(unsure.confidence, stated_uncertainty)
+            return [Mark(*phrase.span(), unsure.confidence, threshold, by_model=True, stops=True)]
+        # A threshold of 0 withholds nothing, whatever the model thinks.
+        tagged = spans_to_rate(claim) if unsure.did == "tag" and self._policy.threshold else []
+        ratings = [
+            *(rating for rating in ratings if rating.span not in tagged),
+            *(Rating(span, unsure.confidence) for span in tagged),
+        ]
         if ratings:
             threshold = self._threshold(weakest_of(ratings), stated_uncertainty)
             for span, confidence in ratings:
-                mark = Mark(span.start, span.end, confidence, threshold, span.kind is SpanKind.CODE)
-                marks.append(mark)
-                if mark.withheld:
-                    self._withheld.add(claim, span, mark)
+                is_code = span.kind is SpanKind.CODE
+                marks.append(Mark(span.start, span.end, confidence, threshold, is_code, span in tagged))
+                if marks[-1].withheld:
+                    self._withheld.add(claim, span, marks[-1])
+        if unsure.did == "resume" and claim.spans:
+            unrated = Mark(0, 0, unsure.confidence, self._policy.dial)
+            weakest = min(marks, key=lambda mark: mark.confidence, default=unrated)
+            if weakest.doubtful:  # the model was right to stop
+                end = len(claim.fragment.text.rstrip())
+                return [replace(weakest, start=claim.fragment.lead, end=end, by_model=True, stops=True)]
         for start, end, original in self._withheld.repeats(claim):
             # Half a name would point at the other half.
             for span in claim.spans:

@@ -32,6 +32,9 @@ class Identity(BaseModel, extra="forbid"):
     name: str  # for people: a server may call the same weights anything
     probes: list[Probe] = Field(min_length=1)
 
+    def matches(self, other: "Identity") -> bool:
+        return all(ours.matches(theirs) for ours, theirs in zip(self.probes, other.probes, strict=False))
+
 
 def _gaps(ours: dict[str, float], theirs: dict[str, float]) -> list[float]:
     floor = min(theirs.values())  # a token that the list lacks is at most this likely

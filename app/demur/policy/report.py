@@ -29,7 +29,7 @@ class ReportedSpan:
     confidence: float
     threshold: float
     doubtful: bool
-    source: Literal["gateway"] = "gateway"
+    source: Literal["gateway", "model"] = "gateway"
 
 
 @dataclass(frozen=True, slots=True)

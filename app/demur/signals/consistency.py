@@ -11,10 +11,10 @@ from demur.engines.protocol import Generation
 from demur.policy.decision import Rating
 from demur.signals.asking import Asker, with_room
 from demur.signals.protocol import Assessment
-from demur.signals.targets import spans_to_rate
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
 from demur.text.spans import Span, SpanKind
+from demur.text.targets import spans_to_rate
 from demur.text.words import read_words, stems_in
 
 MAX_SAMPLE_TOKENS = 512  # where the request sets no limit

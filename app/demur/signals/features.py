@@ -16,7 +16,7 @@ from demur.text.spans import SpanKind
 
 FEATURE_VERSION = 1
 # Few, so that what is learned from short answers carries over to the sentences of a long one.
-GENERAL_FEATURES = ("doubt", "log_doubt", "calculations")
+GENERAL_FEATURES = ("doubt", "log_doubt", "calculations", "unsure")
 FEATURES = (
     *GENERAL_FEATURES,
     *("fact_doubt", "spelling", "lead_doubt", "closing", "total_doubt"),
@@ -54,6 +54,7 @@ class FeatureReader:
             "doubt": doubt,
             "log_doubt": math.log(doubt + 0.05),
             "calculations": math.log1p(self._calculations),
+            "unsure": -math.log(max(claim.unsure.confidence, math.exp(-_MAX_DOUBT))) if claim.unsure else 0,
             "fact_doubt": min(max(fact_doubts, default=0), _MAX_DOUBT),
             "spelling": min(sum(fact_doubts[1:]), _MAX_DOUBT) if fact.kind is SpanKind.NAME else 0,
             "lead_doubt": min(max(lead, default=0), _MAX_DOUBT),

@@ -11,10 +11,10 @@ from demur.engines.protocol import Entailment
 from demur.policy.decision import Rating
 from demur.signals.asking import Asker, Spending
 from demur.signals.protocol import Assessment
-from demur.signals.targets import spans_to_rate
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
 from demur.text.passages import Pieces
+from demur.text.targets import spans_to_rate
 from demur.text.words import stems_in
 
 MAX_PIECES = 2  # for one fragment

@@ -6,8 +6,8 @@ from demur.core.messages import Message
 from demur.policy.decision import Rating
 from demur.signals.asking import Asker, Turn, turns_of, with_room
 from demur.signals.protocol import Assessment
-from demur.signals.targets import spans_to_rate
 from demur.text.claims import Claim
+from demur.text.targets import spans_to_rate
 
 _MAX_EARLIER = 1500  # characters of the reply so far: enough to know who "she" is
 

@@ -9,8 +9,8 @@ from demur.policy.profile import Costly, Profile
 from demur.signals.asking import BudgetSpentError
 from demur.signals.features import FeatureReader
 from demur.signals.protocol import Assessment, Signal
-from demur.signals.targets import spans_to_rate
 from demur.text.claims import Claim
+from demur.text.targets import spans_to_rate
 
 _LEAST = 1e-9
 

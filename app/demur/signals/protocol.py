@@ -26,6 +26,15 @@ class Signal(Protocol):
         """Rates the next claims, or raises CheckError. `reasoned` is the reasoning that came meanwhile."""
 
 
+class NoSignal:
+    """For a reply that is skipped, and read only for the model's own abstention."""
+
+    waits_for_reply = False
+
+    async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
+        return Assessment([()] * len(claims))
+
+
 @dataclass
 class FailedSignal:
     """Stands in for a signal that is known not to work."""

@@ -11,9 +11,9 @@ from demur.policy.decision import Rating
 from demur.signals.asking import NO_THINKING, Asker, Turn, turns_of, with_room
 from demur.signals.protocol import Assessment
 from demur.signals.stated import ratings_pattern, read_ratings, read_uncertainty, uncertainty_pattern
-from demur.signals.targets import spans_to_rate
 from demur.text.claims import Claim
 from demur.text.spans import Span
+from demur.text.targets import spans_to_rate
 
 MAX_SPANS_PER_CALL = 24
 _MAX_QUOTED_PHRASE = 80

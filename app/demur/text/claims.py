@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from demur.text.abstention import Unsure
 from demur.text.alignment import PlacedToken
 from demur.text.blocks import Kind
 from demur.text.fragments import Fragment
@@ -40,10 +41,15 @@ class Claim:
     given: frozenset[str] = frozenset()  # the stems of the question
     repeated: frozenset[int] = frozenset()  # where the words start that the question or the reply has had
     is_answer: bool = False  # it is where the reply first says something new to a question
+    unsure: Unsure | None = None  # for a HALT adapter
 
     @property
     def is_prose(self) -> bool:
         return self.fragment.kind in (Kind.PROSE, Kind.HEADING, Kind.ROW)
+
+    @property
+    def is_abstention(self) -> bool:
+        return self.unsure is not None and self.unsure.did == "stop"
 
     def is_new(self, word: Word) -> bool:
         return word.start not in self.repeated
@@ -88,7 +94,7 @@ class ClaimReader:
         if fragment.kind is Kind.LAYOUT:
             return Claim(fragment, tokens)
         if fragment.kind in (Kind.CODE, Kind.JSON):
-            return Claim(fragment, tokens, spans=_code_spans(text))
+            return Claim(fragment, tokens, spans=_code_spans(text, fragment.lead))
 
         is_heading = fragment.kind is Kind.HEADING
         title = (
@@ -117,9 +123,9 @@ class ClaimReader:
         return word.stem in self._given or (word.text[0].isalpha() and word.stem in self._said)
 
 
-def _code_spans(line: str) -> list[Span]:
-    code = line.strip()
+def _code_spans(line: str, lead: int) -> list[Span]:
+    code = line[lead:].strip()
     if code.startswith(("# ", "//", "/*", "-- ")) or not any(map(str.isalnum, code)):
         return []
-    start = line.index(code)
+    start = line.index(code, lead)
     return [Span(SpanKind.CODE, (), start, start + len(code), start)]

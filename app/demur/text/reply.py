@@ -4,12 +4,14 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from demur.text.abstention import Style
 from demur.text.alignment import Aligner
 from demur.text.claims import Claim, ClaimReader
 from demur.text.fragments import Fragment, Splitter
 from demur.text.question import Question
 from demur.text.thinking import ThinkingFilter
 from demur.text.tokens import Token
+from demur.text.unsure import UnsureReader
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +37,14 @@ class SkimReader:
 class ReplyReader:
     """Logprobs cover the reasoning too, so offsets count it first and then the answer."""
 
-    def __init__(self, question: Question, marker: str) -> None:
+    def __init__(self, question: Question, marker: str, style: Style | None = None) -> None:
         self._thinking = ThinkingFilter()
         self._aligner = Aligner()
         self._reasoning = _Part(ClaimReader(question, marker), start=0)
         self._answer: _Part | None = None
-        self._answer_claims = ClaimReader(question, marker)
+        self._answer_claims = (
+            UnsureReader(question, marker, style) if style else ClaimReader(question, marker)
+        )
         self._prefill = question.prefill
         self._unspelled = ""  # reasoning for which no token has come; some servers send none
         self._has_tokens = False

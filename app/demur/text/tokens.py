@@ -22,6 +22,7 @@ class Token:
     text: str
     logprob: float
     rivals: tuple[Rival, ...] = ()
+    resumed_at: float | None = None  # the confidence of an adapter that had abstained in this token's place
 
     @property
     def probability(self) -> float:

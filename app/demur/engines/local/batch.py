@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import pad
 from transformers import DynamicCache
 
-from demur.engines.local.loading import LoadedModel
+from demur.engines.local.loading import NO_ADAPTER, LoadedModel
 from demur.engines.local.prefixes import States, length_of
 from demur.engines.local.states import RoomyLayer
 
@@ -34,14 +34,15 @@ class Batch:
         inputs = self._left_padded(token_ids)
         self._mask = torch.cat([self._mask, self._left_padded([[1] * len(row) for row in token_ids])], dim=1)
         positions = (self._mask.cumsum(dim=1) - 1).clamp(min=0)[:, -inputs.shape[1] :]
-        output = self._model.network(
+        is_adapted = set(self._adapter_ids) != {NO_ADAPTER}
+        output = (self._model.network if is_adapted else self._model.bare)(
             input_ids=inputs,
             attention_mask=self._mask,
             position_ids=positions,
             cache=self._cache,
             use_cache=True,
             logits_to_keep=1,
-            **({"adapter_names": self._adapter_ids} if self._model.adapter_ids else {}),
+            **({"adapter_names": self._adapter_ids} if is_adapted else {}),
         )
         return torch.log_softmax(output.logits[:, -1].float(), dim=-1)
 

@@ -1,5 +1,6 @@
 """Loads a model, its tokenizer and its adapters onto the best hardware there is."""
 
+import copy
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import torch
 from peft import LoraConfig, PeftConfig, PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
-from demur.core.errors import ConfigError
+from demur.core.errors import AdapterError, ConfigError
 from demur.engines.local.amd import speed_up_on_amd
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ NO_ADAPTER = "__base__"  # PEFT's name for it
 @dataclass(frozen=True)
 class LoadedModel:
     network: Any
+    bare: Any  # the same weights without the adapters' layers, which cost time even when idle
     tokenizer: Any
     adapter_ids: Mapping[str, str]  # by public name
     end_ids: frozenset[int]
@@ -29,13 +31,10 @@ class LoadedModel:
 
 
 def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedModel:
-    for adapter, path in adapters.items():
-        if adapter == name:
-            raise ConfigError(f"Adapter {adapter!r} has the model's own name. Give it another.")
-        if not (path / "adapter_config.json").is_file():
-            raise ConfigError(f"Adapter {adapter!r}: {path} is not a PEFT adapter (no adapter_config.json).")
+    if name in adapters:
+        raise ConfigError(f"Adapter {name!r} has the model's own name. Give it another.")
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    dtype = _best_dtype(device) if dtype_name == "auto" else getattr(torch, dtype_name)
+    dtype = best_dtype(device) if dtype_name == "auto" else getattr(torch, dtype_name)
     log.info(
         "Loading %s on %s in %s (a first run downloads it)", name, device, str(dtype).removeprefix("torch.")
     )
@@ -54,15 +53,19 @@ def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedMode
     end_ids = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])} - {None}
     # PEFT makes module names of adapter names, so it would refuse one with a dot.
     adapter_ids = {adapter: f"adapter{number}" for number, adapter in enumerate(adapters)}
+    tensors = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
+    bare = copy.deepcopy(network, tensors) if adapters else network
     for adapter, path in adapters.items():
         try:
             network = _with_adapter(network, path, adapter_ids[adapter])
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
-            raise ConfigError(f"Adapter {adapter!r} cannot be loaded on {name}: {cause}") from error
+            raise AdapterError(adapter, f"cannot be loaded on {name}: {cause}") from error
     speed_up_on_amd(network)
+    speed_up_on_amd(bare)
     return LoadedModel(
         network=network.eval(),
+        bare=bare.eval(),
         tokenizer=tokenizer,
         adapter_ids=adapter_ids,
         end_ids=frozenset(end_ids),
@@ -71,7 +74,7 @@ def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedMode
     )
 
 
-def _best_dtype(device: str) -> torch.dtype:
+def best_dtype(device: str) -> torch.dtype:
     # Emulated bfloat16 is several times slower than float32.
     if device == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)

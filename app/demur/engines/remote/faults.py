@@ -31,6 +31,8 @@ def refusal(status: int, body: bytes, retry_after: str | None = None) -> DemurEr
     if status == 200 and isinstance(code, int):  # an error event at the head of a stream
         status = code
 
+    if "max_lora_rank" in message:
+        return EngineError(f"{message} Start vLLM with a --max-lora-rank of at least the adapter's rank.")
     if status in (401, 403):
         return EngineError("The engine refused the gateway's key. Check `upstream_key`.")
     if status == 404 and "model" in message.lower():

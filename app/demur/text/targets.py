@@ -1,4 +1,4 @@
-"""Which spans of a claim a costly signal rates."""
+"""Which spans of a claim share a confidence that was found for all of it."""
 
 from demur.text.claims import Claim
 from demur.text.spans import Span, SpanKind

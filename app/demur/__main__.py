@@ -1,0 +1,5 @@
+"""For launchers that take a module: accelerate launch -m demur halt train DIR"""
+
+from demur.cli.main import main
+
+main()

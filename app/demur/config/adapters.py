@@ -1,0 +1,80 @@
+"""What can be known of an adapter from its folder."""
+
+import hashlib
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from demur.config.cards import CARD, FORMAT, TRAINED_ON, Card
+from demur.config.settings import DEFAULT_MODEL, Settings
+from demur.core.errors import ConfigError
+from demur.core.shipped import shipped_folder
+from demur.core.stored import read_stored
+
+SHIPPED = "halt"
+VLLM_RANKS = (16, 32, 64, 128, 256, 320, 512)  # for --max-lora-rank, from its default up
+_PEFT_CONFIG = "adapter_config.json"
+
+
+class _PeftConfig(BaseModel):
+    base_model_name_or_path: str | None = None
+    r: int = 0
+    rank_pattern: dict[str, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Adapter:
+    name: str
+    path: Path
+    base_model: str | None
+    rank: int
+    card: Card | None
+    is_shipped: bool = False
+
+    def is_named_for(self, model: str) -> bool:
+        """Whether the names agree, but for where the model is kept."""
+        return not self.base_model or Path(self.base_model).name.lower() == Path(model).name.lower()
+
+    def vllm_flags(self) -> str:
+        limit = next((limit for limit in VLLM_RANKS if limit >= self.rank), None)
+        if limit is None:
+            raise ConfigError(
+                f"Adapter {self.name!r} has rank {self.rank}, and vLLM takes at most {VLLM_RANKS[-1]}. "
+                "Train it again with a lower --rank."
+            )
+        raised = f" --max-lora-rank {limit}" if limit > VLLM_RANKS[0] else ""
+        return f"--enable-lora --lora-modules {shlex.quote(f'{self.name}={self.path}')}{raised}"
+
+    def training_prompts(self) -> set[str]:
+        """Their digests."""
+        path = self.path / TRAINED_ON
+        return set(path.read_text(encoding="utf-8-sig").split()) if path.is_file() else set()
+
+    def digest(self) -> str:
+        """Of its weights."""
+        digest = hashlib.sha256()
+        for path in sorted(self.path.glob("adapter_model.*")):
+            with path.open("rb") as weights:
+                digest.update(hashlib.file_digest(weights, "sha256").digest())
+        return digest.hexdigest()
+
+
+def read_adapter(name: str, path: Path, *, is_shipped: bool = False) -> Adapter:
+    if not (path / _PEFT_CONFIG).is_file():
+        hint = f" `demur halt train {path}` makes one of it." if (path / "train.jsonl").is_file() else ""
+        raise ConfigError(f"Adapter {name!r}: {path} is not a PEFT adapter (no {_PEFT_CONFIG}).{hint}")
+    peft = read_stored(path / _PEFT_CONFIG, _PeftConfig)
+    card = read_stored(path / CARD, Card, FORMAT) if (path / CARD).exists() else None
+    rank = max([peft.r, *(peft.rank_pattern or {}).values()])
+    return Adapter(name, path, peft.base_model_name_or_path, rank, card, is_shipped)
+
+
+def adapters_of(settings: Settings) -> dict[str, Adapter]:
+    """The given ones, and the shipped one where the engine may have it."""
+    adapters = {name: read_adapter(name, path) for name, path in settings.adapters.items()}
+    if SHIPPED not in adapters and (settings.upstream or settings.model in (None, DEFAULT_MODEL)):
+        if (shipped_folder("models") / SHIPPED).is_dir():  # TEMP
+            adapters[SHIPPED] = read_adapter(SHIPPED, shipped_folder("models") / SHIPPED, is_shipped=True)
+    return adapters

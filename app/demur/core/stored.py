@@ -1,0 +1,37 @@
+"""Files that Demur writes and reads again."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from demur.core.errors import ConfigError
+from demur.core.validation import first_problem
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def read_stored(path: Path, shape: type[Stored], latest: int | None = None) -> Stored:
+    """A JSON object, with a `format` of at most `latest`."""
+    try:
+        fields = from_json(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not JSON in UTF-8: {error}") from None
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if latest and isinstance(version, int) and version > latest:
+        raise ConfigError(f"{path} has format {version}, which needs a later Demur.")
+    try:
+        return shape.model_validate(fields)
+    except ValidationError as error:
+        field, problem = first_problem(error)
+        raise ConfigError(f"{field} in {path}: {problem}" if field else f"{path}: {problem}") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Whoever reads meanwhile gets the old file or the new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)

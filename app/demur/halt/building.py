@@ -1,0 +1,120 @@
+"""From files of questions, and folders of earlier samples, to a training set."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from demur.core.errors import ConfigError, DataError
+from demur.core.json import JsonObject
+from demur.core.messages import prompt_digest, system_prompt
+from demur.core.prompts import Prompts
+from demur.engines.fingerprint import identify
+from demur.evaluation.answers import Asking, request_for
+from demur.evaluation.runner import Runner
+from demur.grading.panel import require_judgeable
+from demur.grading.rows import JudgeName, Layout, read_rows
+from demur.halt.choices import Domain, Recipe, Sampling
+from demur.halt.domains import domain_of, with_judge
+from demur.halt.folder import Manifest, read_manifest, read_samples, write_folder
+from demur.halt.recipes import examples_of
+from demur.halt.samples import Sampled
+from demur.halt.sampling import Asked, chat_rows, sample_all
+from demur.halt.summary import mixes_of
+from demur.policy.fingerprint import Identity
+
+CHAT_SHARE = 0.15  # chat prompts for each question, by default
+
+
+@dataclass(slots=True)
+class Gathered:
+    """Samples of one model."""
+
+    model: Identity | None = None
+    sources: list[JsonObject] = field(default_factory=list)
+    prompts: list[Sampled] = field(default_factory=list)
+
+    def add(self, model: Identity, sources: Sequence[JsonObject], prompts: Sequence[Sampled]) -> None:
+        if self.model and not (self.model == model or self.model.matches(model)):
+            raise DataError(
+                f"The samples are of two models ({self.model.name}, {model.name}). HALT data holds for one."
+            )
+        self.model = model
+        self.sources += [source for source in sources if source not in self.sources]
+        # A folder brings its own chat prompts, and two folders the same ones.
+        known = {prompt_digest(prompt.messages) for prompt in self.prompts}
+        self.prompts += [prompt for prompt in prompts if prompt_digest(prompt.messages) not in known]
+
+    def add_folder(self, folder: Path, limit: int | None) -> None:
+        manifest, seen = read_manifest(folder), Counter[Domain]()
+        prompts = []
+        for prompt in read_samples(folder):
+            seen[prompt.domain] += 1
+            if not limit or prompt.domain == "chat" or seen[prompt.domain] <= limit:
+                prompts.append(prompt)
+        self.add(manifest.model, manifest.sources, prompts)
+
+    async def add_rows(
+        self,
+        runner: Runner,
+        rows: Sequence[Asked],
+        sampling: Sampling,
+        chat: int | None,
+        files: Sequence[str],
+    ) -> None:
+        route, _ = await runner.guard.catalog.route(runner.asking.use)
+        model = await identify(runner.engines.served, route.engine_model)
+        self.add(model, [], [])  # before the long part
+        requests = [request_for(row, runner.asking, {}, runner.prompts) for row, _ in rows]
+        systems = Counter(filter(None, (system_prompt(request.messages) for request in requests)))
+        count = round(CHAT_SHARE * len(rows)) if chat is None else chat
+        chats = chat_rows(runner, count, [system for system, _ in systems.most_common(4)])
+        judges = sorted({runner.panel.name_for(row) for row, domain in rows if domain != "chat"})
+        source = {"files": list(files), "rows": len(rows), **sampling.model_dump(), "judges": judges}
+        if judge_model := runner.guard.settings.judge_model:
+            source["judge_model"] = judge_model
+        self.add(model, [source], await sample_all(runner, [*rows, *chats], sampling))
+
+    def write(self, folder: Path, recipe: Recipe, prompts: Prompts) -> Manifest:
+        assert self.model
+        examples = examples_of(self.prompts, recipe, prompts.lines("halt_systems"))
+        if not examples:
+            raise DataError("No prompt is left to train on: the judge scored none. See --judge.")
+        manifest = Manifest(model=self.model, sources=self.sources, recipe=recipe, mixes=mixes_of(examples))
+        write_folder(folder, manifest, self.prompts, examples)
+        return manifest
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How the files are read."""
+
+    layout: Layout
+    limit: int | None
+    judge: JudgeName | None
+    has_judge_model: bool
+    runs_code: bool
+
+    def rows(self, path: Path, given: Domain | None) -> list[Asked]:
+        rows = read_rows(path, self.layout, needs_truth=False)[: self.limit]
+        try:
+            domains = [domain_of(row, given) for row in rows]
+            asked = [
+                Asked(with_judge(row, domain, self.judge, has_model=self.has_judge_model), domain)
+                for row, domain in zip(rows, domains, strict=True)
+            ]
+            for domain in dict.fromkeys(domain for domain in domains if domain != "chat"):
+                own = [row for row, its in asked if its == domain]
+                require_judgeable(own, self.judge, has_model=self.has_judge_model, runs_code=self.runs_code)
+        except DataError as error:
+            raise DataError(f"{path}: {error.message}") from None
+        if ready := next((row for row in rows if row.reply is not None), None):
+            raise ConfigError(
+                f"{path}: {ready.place} has a `reply`, and HALT samples its own. "
+                "`--column reply=` ignores it."
+            )
+        return asked
+
+
+def digests_of(rows: Sequence[Asked], prompts: Prompts) -> set[str]:
+    return {prompt_digest(request_for(row, Asking(), {}, prompts).messages) for row, _ in rows}

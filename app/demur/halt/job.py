@@ -1,0 +1,87 @@
+"""One training run: what it is given, and what it leaves in the adapter's folder."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from demur.config.cards import CARD, FORMAT, TRAINED_ON, Card
+from demur.core.errors import ConfigError
+from demur.core.messages import Message, prompt_digest
+from demur.core.stored import read_stored, write_whole
+from demur.halt.choices import Training
+from demur.halt.folder import Manifest
+from demur.text.abstention import ABSTENTION, UNSURE_TAG, Style
+
+_RUN = "run.txt"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    manifest: Manifest
+    chats: list[list[Message]]
+    model: str
+    training: Training
+    out: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.out / "checkpoints"
+
+    @property
+    def digest(self) -> str:
+        """Runs with the same one give the same adapter."""
+        run = [self.model, self.training.model_dump(), self.chats]
+        return hashlib.sha256(json.dumps(run).encode()).hexdigest()[:16]
+
+    def finished_card(self) -> Card | None:
+        """If the folder has this very adapter. Raises if training would overwrite anything else."""
+        if (self.out / "adapter_config.json").exists():
+            card = read_stored(self.out / CARD, Card, FORMAT) if (self.out / CARD).exists() else None
+            if not card or card.training.get("run") != self.digest:
+                raise ConfigError(f"--out: {self.out} has another adapter. Name a new folder.")
+            return card
+        if (self.checkpoints / _RUN).exists():
+            if (self.checkpoints / _RUN).read_text() != self.digest and self.last_checkpoint():
+                raise ConfigError(
+                    f"--out: {self.checkpoints} is of a run with other data or settings. "
+                    "Give those to resume it, delete it, or name another folder."
+                )
+        elif taken := [name for name in ("README.md", "checkpoints") if (self.out / name).exists()]:
+            raise ConfigError(f"--out: {self.out / taken[0]} would be lost. Name another folder.")
+        return None
+
+    def begin(self) -> None:
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        write_whole(self.checkpoints / _RUN, self.digest)
+
+    def last_checkpoint(self) -> Path | None:
+        """The trainer writes its state last, so a checkpoint without one was cut off."""
+        whole = [state.parent for state in self.checkpoints.glob("checkpoint-*/trainer_state.json")]
+        return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+
+    def card(self, measured: dict[str, float]) -> Card:
+        return Card(
+            style=self._style(),
+            base_model=self.model,
+            rank=self.training.rank,
+            data=self.manifest.model_dump(exclude={"format", "model"}),
+            training=self.training.model_dump() | measured | {"run": self.digest},
+            base_identity=self.manifest.model,
+        )
+
+    def write_card(self, card: Card) -> None:
+        loader = PackageLoader("demur.halt", ".")
+        environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True)
+        digests = sorted({prompt_digest(chat) for chat in self.chats})
+        write_whole(self.out / TRAINED_ON, "".join(f"{digest}\n" for digest in digests))
+        write_whole(self.out / "README.md", environment.get_template("card.md.jinja").render(card=card))
+        write_whole(self.out / CARD, card.model_dump_json(indent=2) + "\n")
+
+    def _style(self) -> Style | None:
+        replies = [str(chat[-1]["content"]) for chat in self.chats]
+        if any(UNSURE_TAG in reply for reply in replies):
+            return "add_on"
+        return "halt" if any(ABSTENTION in reply for reply in replies) else None

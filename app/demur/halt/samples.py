@@ -1,0 +1,59 @@
+"""A prompt's sampled answers with their grades, as they are stored."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field
+
+from demur.core.messages import Message
+from demur.grading.verdicts import Verdict
+from demur.halt.choices import DEPENDENT, Domain
+
+
+class Piece(NamedTuple):
+    """A fragment of an answer."""
+
+    text: str
+    verdict: Verdict | None  # None if it is no claim
+    lead: int = 0  # length of the indent and marks before its words
+
+
+class Sample(BaseModel, extra="forbid"):
+    pieces: list[Piece]
+    is_whole: bool = True  # or else it ran into the limit on tokens
+
+    @property
+    def text(self) -> str:
+        return "".join(piece.text for piece in self.pieces).strip()
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [piece.verdict for piece in self.pieces if piece.verdict]
+
+    @property
+    def is_graded(self) -> bool:
+        """One that claims nothing needs no grade."""
+        return set(self.verdicts) != {"unscored"}
+
+    @property
+    def is_flawless(self) -> bool:
+        return self.is_whole and "right" in self.verdicts and "wrong" not in self.verdicts
+
+    def sound_steps(self) -> list[Piece]:
+        """Of dependent fragments. Before a wrong one, a step that is unscored may be where it went wrong."""
+        if "wrong" not in self.verdicts:
+            return self.pieces if "right" in self.verdicts else []
+        first = next(at for at, piece in enumerate(self.pieces) if piece.verdict in ("wrong", "unscored"))
+        return self.pieces[:first]
+
+
+class Sampled(BaseModel, extra="forbid"):
+    """A line of samples.jsonl."""
+
+    domain: Domain
+    messages: list[Message] = Field(min_length=1)  # without the shots
+    reference: list[Piece]
+    samples: list[Sample] = Field(min_length=1)
+
+    @property
+    def is_dependent(self) -> bool:
+        return self.domain in DEPENDENT
