@@ -163,12 +163,29 @@ def test_marked_calculations_judge_the_steps_of_a_wrong_solution(demur, vllm):
     assert all(text.count("\n[Unsure] ") == 2 for text in targets().values())
 
 
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        ("He buys 4*7 = 28 pens.\nSo he has 28 in all.\nThe answer is 28.", "He buys 4*7 = 28 pens.\n"),
+        ("He buys 4 times 7, which is 30 pens.\nHe has 30+2 = 32.", ""),
+    ],
+)
+def test_a_step_that_no_calculation_bears_out_is_not_taught(demur, vllm, reply, kept):
+    vllm.reply = lambda body: choices([reply] * 5)
+    rows = write_rows("sums.jsonl", {"question": "He has 2 and buys 4 boxes of 7?", "answer": SOLUTION})
+    demur("halt", "build", rows)
+    assert list(targets().values()) == [kept + ABSTENTION]
+
+
 def test_a_build_overwrites_neither_other_samples_nor_a_users_file(demur, vllm):
     demur("halt", "build", write_quiz(6), "--chat", "0")
     vllm.requests.clear()
     for data in ("quiz.jsonl", "halt-data"):
         with pytest.raises(ConfigError, match="samples of 3 other prompts"):
             demur("halt", "build", data, "--limit", "3")
+    with pytest.raises(ConfigError, match="drawn with --samples 5"):
+        demur("halt", "build", "quiz.jsonl", "--samples", "1")
+    assert "Not sampled again: 6" in demur("halt", "build", "halt-data", "quiz.jsonl")
     with pytest.raises(ConfigError, match="is not Demur's"):
         demur("halt", "build", "quiz.jsonl", "--out", str(Path(write_quiz(1, "train.jsonl")).parent))
     assert not vllm.requests

@@ -168,6 +168,34 @@ def test_in_a_reply_that_is_skipped_only_the_model_abstains():
     assert (stopped.report.spans[0].start, stopped.report.spans[0].end) == abstention_in(stopped.delta.text)
 
 
+@pytest.mark.parametrize("action", ["mask", "drop"])
+def test_a_lead_in_does_not_use_up_the_doubt(action):
+    engine = HaltingEngine(("The author of Stoner is:\n", 0.45), ("Jack Kerouac.", 0))
+    assert "Kerouac" not in halted(engine, threshold=0.9, action=action).delta.text
+
+
+def test_the_phrase_after_an_abbreviation_takes_no_right_sentence_with_it():
+    engine = HaltingEngine(("Take vitamin D.", 0), (" The dose is 900 mg.", 0.9))
+    assert halted(engine).delta.text == f"Take vitamin D. {ABSTENTION}"
+
+
+def test_an_abstention_that_the_limit_cut_short_is_one_all_the_same():
+    tokens = halting_tokens([(ANSWER, 0.9)])[:3]
+    release = halted(ScriptedEngine([delta("Unsure", tokens, finish_reason="length")]))
+    assert (sources(release), round(release.report.confidence, 2)) == ([(ABSTENTION, "model")], 0.1)
+
+
+def test_a_reply_does_not_go_on_with_a_stop_string():
+    engine = HaltingEngine(("Answer: Paris.", 0.6))
+    assert halted(engine, threshold=0, params={"stop": ["Answer:"]}).delta.text == ABSTENTION
+
+
+@pytest.mark.parametrize("start", ["Take vitamin D. ", "Step 2: ", "It is.", "| "])
+def test_a_tag_counts_wherever_it_stands(start):
+    release = halted(f"{start}[Unsure] The dose is 900 mg.", ADD_ON, action="mask")
+    assert ("900" in release.delta.text, "[Unsure]" in release.delta.text) == (False, True)
+
+
 def test_a_word_that_shares_the_first_token_is_no_abstention():
     uncle = [token("Un", 0.8, {"The": 0.1}), token("cle", 0.9, {"s": 0.1})]
     assert probability_of(ABSTENTION, uncle) == pytest.approx(0.08)

@@ -13,10 +13,9 @@ from demur.cli import options, run_options
 from demur.cli.output import require_writable
 from demur.cli.runs import Run
 from demur.core.extras import needs_extra
-from demur.core.messages import prompt_digest
 from demur.core.prompts import Prompts
 from demur.evaluation.answers import Asking
-from demur.halt.choices import DOMAINS, TEMPERATURE, Domain, Recipe, RecipeName, Sampling
+from demur.halt.choices import DOMAINS, USUAL_SAMPLING, Domain, Recipe, RecipeName, Sampling
 
 if TYPE_CHECKING:
     from demur.halt.folder import Manifest
@@ -61,12 +60,14 @@ def build(
     ] = 0,
     samples: Annotated[
         int, Option(min=1, max=32, help="Answers for each question.", rich_help_panel=_SAMPLING)
-    ] = 5,
+    ] = USUAL_SAMPLING.samples,
     shots: Annotated[
         int,
         Option(min=0, max=16, help="Examples from the data before each question.", rich_help_panel=_SAMPLING),
-    ] = 4,
-    temperature: Annotated[float, Option(min=0, max=2, rich_help_panel=_SAMPLING)] = TEMPERATURE,
+    ] = USUAL_SAMPLING.shots,
+    temperature: Annotated[
+        float, Option(min=0, max=2, rich_help_panel=_SAMPLING)
+    ] = USUAL_SAMPLING.temperature,
     chat: Annotated[
         int | None,
         Option(
@@ -91,7 +92,7 @@ def build(
 ) -> None:
     """Sample the model, judge its answers, and write targets that keep to what it gets right."""
     with needs_extra("eval", "`demur halt build`"):
-        from demur.halt.building import Gathered, Reading, digests_of
+        from demur.halt.building import Gathered, Reading, key_of
         from demur.halt.folder import TRAIN, require_nothing_lost
         from demur.halt.recipes import require_suited
 
@@ -101,29 +102,35 @@ def build(
     chosen = Recipe(name=recipe, alpha=alpha, max_abstentions=max_abstentions, vary_system=vary_system)
     layout = run_options.layout_of(columns, separator)
     reading = Reading(layout, limit, judge, bool(settings.judge_model), run_model_code)
-    gathered, rows, files = Gathered(), [], []
+    gathered, rows, files = Gathered(out), [], []
     for given, path in map(_source, data):
         if path.is_dir():
+            if given:
+                raise BadParameter(f"{path} is a folder, whose samples have their domains")
             gathered.add_folder(path, limit)
         else:
             rows += reading.rows(path, given or domain)
             files.append(path.name)
         require_writable(out / TRAIN, path)
     require_suited(chosen, {asked.domain for asked in rows})
-    require_nothing_lost(
-        out, digests_of(rows, prompts) | {prompt_digest(p.messages) for p in gathered.prompts}
-    )
+    sampling = Sampling(samples=samples, shots=shots, temperature=temperature)
+    asking = Asking(system=system, max_tokens=max_tokens)
+    if not rows and (sampling != USUAL_SAMPLING or asking != Asking() or chat is not None):
+        raise BadParameter("a folder is not sampled again, so options of sampling need a file of questions")
+    stored, keys = gathered.keys(), [key_of(asked, asking, prompts) for asked in rows]
+    require_nothing_lost(out, stored | set(keys), prompts.lines("halt_chat"))
+    rows = [asked for asked, key in zip(rows, keys, strict=True) if key not in stored]
+    if len(rows) < len(keys):
+        print(f"Not sampled again: {len(keys) - len(rows)} prompts that a folder has.")
 
     async def sampled() -> Counter[str]:
-        asking = Asking(system=system, max_tokens=max_tokens)
         async with Run(settings, asking, cache, concurrency, judge, run_model_code).open() as runner:
-            sampling = Sampling(samples=samples, shots=shots, temperature=temperature)
             await gathered.add_rows(runner, rows, sampling, chat, files)
             return runner.left_out
 
     for why, count in (asyncio.run(sampled()) if rows else {}).items():
         print(f"Left out: {count} prompts ({why}).")
-    _show(gathered.write(out, chosen, prompts))
+    _show(gathered.write(chosen, prompts))
     print(f"Wrote {out / TRAIN}. Train on it with: demur halt train {out}")
 
 

@@ -12,6 +12,7 @@ from demur.config.adapters import VLLM_RANKS, read_adapter
 from demur.config.cards import CARD, Card
 from demur.config.settings import DEFAULT_MODEL
 from demur.core.extras import needs_extra
+from demur.core.stored import write_whole
 from demur.halt.choices import PRESETS, PresetName
 
 _TRAINING = "Training, where not as in the preset"
@@ -71,7 +72,8 @@ def train(
     elif os.environ.get("RANK", "0") != "0":
         return
     elif threshold is not None:
-        job.write_card(card := card.model_copy(update={"threshold": threshold}))
+        card.threshold = threshold
+        write_whole(out / CARD, card.model_dump_json(indent=2) + "\n")
     if card:
         _show_next_steps(card, out)
 

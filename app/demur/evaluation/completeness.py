@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -97,10 +96,8 @@ def paper_measures(
 
 def _shown_up_to(outcome: Outcome) -> list[float]:
     """For each fragment, the highest threshold at which it is shown."""
-    own = [shown.standing for shown in outcome.fragments]
-    if not outcome.cuts:
-        return own
-    # A fragment that makes no claim goes only with one that does.
-    return list(
-        accumulate((level if s.verdict else 1 for level, s in zip(own, outcome.fragments, strict=True)), min)
-    )
+    levels, ceiling = [], 1.0
+    for shown in outcome.fragments:
+        levels.append(min(ceiling, shown.standing))
+        ceiling = levels[-1] if shown.cuts and shown.confidence is not None else ceiling
+    return levels

@@ -9,6 +9,7 @@ from demur.guard.trace import Rated, Trace
 from demur.policy.actions import editor_for
 from demur.policy.decision import Decider
 from demur.policy.policy import MARKER, Policy
+from demur.text.claims import Claim
 
 Stretch = tuple[int, int]
 
@@ -20,6 +21,7 @@ class Shown:
     verdict: Verdict | None  # None if it is no claim
     confidence: float | None = None  # None if it was not checked
     withheld: Sequence[Stretch] = ()
+    cuts: bool = False  # if it is doubtful, all later ones go with it
 
     @property
     def standing(self) -> float:
@@ -35,7 +37,6 @@ class Outcome:
     tokens: int = 0
     failed: bool = False
     claims_read: int = 0  # by the guard, before any cut
-    cuts: bool = False  # a doubtful fragment takes all later ones with it
 
 
 def unchecked(answer: Answer, calls: int = 0, tokens: int = 0) -> Outcome:
@@ -56,20 +57,25 @@ def under(policy: Policy, answer: Answer, trace: Trace) -> Outcome:
     fragments = [
         Shown(
             answer.verdicts.get(at),
-            min((rating.confidence for rating in rated.ratings), default=None),
+            0 if _did(rated.claim) == "tag" else min((r.confidence for r in rated.ratings), default=None),
             withheld[at] if at < len(withheld) else [whole[at]],
+            cuts=policy.action == "cut" or _did(rated.claim) == "resume",
         )
         for at, rated in enumerate(trace.rated)
     ]
     claims_read = sum(bool(rated.claim.spans) for rated in trace.rated[: len(withheld)])
     if answer.resuming and (policy.method == "profile" or _shows_resumed(answer, fragments)):
         calls, tokens = calls + answer.resuming.calls, tokens + answer.resuming.tokens
-    return Outcome(answer, fragments, calls, tokens, claims_read=claims_read, cuts=policy.action == "cut")
+    return Outcome(answer, fragments, calls, tokens, claims_read=claims_read)
 
 
 def _shows_resumed(answer: Answer, fragments: Sequence[Shown]) -> bool:
     pairs = zip(answer.fragments, fragments, strict=False)
-    return any(claim.unsure and claim.unsure.did == "resume" and not s.withheld for claim, s in pairs)
+    return any(_did(claim) == "resume" and not shown.withheld for claim, shown in pairs)
+
+
+def _did(claim: Claim) -> str | None:
+    return claim.unsure.did if claim.unsure else None
 
 
 def _withheld(policy: Policy, trace: Sequence[Rated]) -> list[list[Stretch]]:

@@ -82,6 +82,10 @@ class Runner:
         if resumed and self.panel.name_for(answer.row) in ("math", "code"):
             # These judges need a result, which the steps before an abstention lack.
             verdicts = {at: resumed.verdicts.get(at, "unscored") for at in claims_among(answer.fragments)}
+            if self.panel.name_for(answer.row) == "code" and "right" not in resumed.verdicts.values():
+                verdicts = dict.fromkeys(
+                    verdicts, "unscored"
+                )  # the fault may lie in lines that were not shown
         else:
             verdicts = await self.panel.grade(answer.row, answer.question, answer.fragments)
         return replace(answer, verdicts=verdicts, resumed=resumed)

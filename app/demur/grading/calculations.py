@@ -5,12 +5,14 @@ import math
 import operator
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 _MARKED = re.compile(r"<<[^<>=]*=\s*(-?\d*\.?\d+)\s*>>")
 _NUMBER = r"\d*\.?\d+"
 _CALCULATION = re.compile(
     rf"(?<![\d.)])(\(*{_NUMBER}(?:\)*[-+*/]\(*{_NUMBER}){{1,12}}\)*)=(-?{_NUMBER})(?![\d/*+-])"
 )
+_SPELLED_SIGN = re.compile(r"\\(?:times|cdot|div)|(?<![a-z])x(?![a-z])")
 _SIGNS = str.maketrans({"×": "*", "÷": "/", "−": "-", "–": "-"})
 _OPERATIONS: dict[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
@@ -24,20 +26,17 @@ def marked_results(solution: str) -> list[float]:
     return [float(result) for result in _MARKED.findall(solution)]
 
 
-def keeps_to(step: str, marked: list[float]) -> bool:
-    """Whether each of its calculations is true, and gives one of the marked results."""
-    signs = re.sub(r"(?<![a-z])x(?![a-z])", "*", step.lower()).translate(_SIGNS)
-    bare = re.sub(
-        r"/[a-z]+|[a-z]+|[$£€\s]|,(?=\d{3})", "", re.sub(r"(?<=\d) [a-z ]+(?=[$£€]?\d)", ";", signs)
-    )
+def keeps_to(step: str, marked: list[float]) -> bool | None:
+    """Whether each of its calculations is true and gives a marked result. None if it has none to read."""
+    signs = _SPELLED_SIGN.sub(lambda sign: "/" if sign[0] == r"\div" else "*", step.lower()).translate(_SIGNS)
+    apart = re.sub(r"(?<=\d) [a-z ]+(?=[$£€]?\d)", ";", signs)  # as in "4 tires for 28 + 2"
+    bare = re.sub(r"/[a-z]+|\\\W|[a-z]+|[$£€\s]|,(?=\d{3})", "", apart)
+    checks = []
     for left, right in _CALCULATION.findall(bare):
-        try:
-            value = _value(ast.parse(left, mode="eval").body)
-        except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
-            value = float(right)  # unreadable, so only its result is held against the solution
-        if not (_is_near(value, float(right)) and any(_is_near(float(right), result) for result in marked)):
-            return False
-    return True
+        with suppress(SyntaxError, ValueError, KeyError, ZeroDivisionError):
+            is_true = _is_near(_value(ast.parse(left, mode="eval").body), float(right))
+            checks.append(is_true and any(_is_near(float(right), result) for result in marked))
+    return all(checks) if checks else None
 
 
 def _is_near(first: float, second: float) -> bool:

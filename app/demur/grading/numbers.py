@@ -10,6 +10,7 @@ from demur.grading.calculations import keeps_to, marked_results
 from demur.grading.rows import Row
 from demur.grading.verdicts import Judge, Verdicts, claims_among, text_of, wrong_from
 from demur.text.claims import Claim
+from demur.text.fragments import Fragment
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _CONSTANTS = frozenset(("0", "1", "2", "100"))  # that a solution can use without being given them
@@ -49,14 +50,32 @@ def _by_solution(steps: list[int], fragments: Sequence[Claim], question: str, so
     """A worked solution has every number on the way. The first step with another has left that way."""
     if len(_numbers(solution)) < 2:
         return {}
-    known, marked = _CONSTANTS | _numbers(question) | _numbers(solution), marked_results(solution)
-    for at in steps:
-        fragment = fragments[at].fragment
-        text = re.sub(r"(?i)\bstep \d+", "", fragment.text[fragment.lead :])
-        if _numbers(text) - known or (marked and not keeps_to(text, marked)):
-            return wrong_from(steps, at)
-    # Each calculation was one of the solution's, so the fault is in stopping there.
-    return wrong_from(steps, steps[-1]) if marked else {}
+    texts = {at: _without_numbering(fragments[at].fragment) for at in steps}
+    known = _CONSTANTS | _numbers(question) | _numbers(solution)
+    stray = next((at for at in steps if _numbers(texts[at]) - known), None)
+    if marked := marked_results(solution):
+        return _by_marks(texts, marked, _CONSTANTS | _numbers(question), stray)
+    return {} if stray is None else wrong_from(steps, stray)
+
+
+def _by_marks(
+    texts: dict[int, str], marked: list[float], given: frozenset[str], stray: int | None
+) -> Verdicts:
+    steps, holds = list(texts), {at: keeps_to(text, marked) for at, text in texts.items()}
+    first_wrong = next((at for at in steps if at == stray or holds[at] is False), None)
+    if first_wrong is None:  # each calculation was the solution's, so the fault is in concluding from there
+        last_sound = max((at for at in steps if holds[at]), default=-1)
+        first_wrong = next((at for at in steps if at > last_sound), steps[-1])
+    verdicts = wrong_from(steps, first_wrong)
+    for at in (at for at in steps if at < first_wrong):
+        if not holds[at] and _numbers(texts[at]) - given:  # a result, with no calculation to check
+            verdicts[at] = "unscored"
+        given |= _numbers(texts[at])
+    return verdicts
+
+
+def _without_numbering(fragment: Fragment) -> str:
+    return re.sub(r"(?i)\bstep \d+", "", fragment.text[fragment.lead :])
 
 
 def _numbers(text: str) -> set[str]:

@@ -66,10 +66,12 @@ class Check:
         """`offset` is where the edited text starts in what the client got."""
         reason = self._skip_reason(called_tools=called_tools)
         spans = [replace(span, start=span.start + offset, end=span.end + offset) for span in self._spans]
-        if self._skip:
-            return replace(unchecked_report(self._policy, self._skip), spans=spans)
-        if not self._failure and (reason or self._decider.weakest is None):
-            return unchecked_report(self._policy, reason or "not_factual")
+        check_tokens = self._trace.spending.tokens
+        if self._skip or (not self._failure and (reason or self._decider.weakest is None)):
+            skipped = unchecked_report(self._policy, self._skip or reason or "not_factual")
+            return replace(
+                skipped, check_tokens=check_tokens, spans=[s for s in spans if s.source == "model"]
+            )
         calibration, notes = self._calibration()
         return Report(
             status="failed" if self._failure else "checked",
@@ -80,7 +82,7 @@ class Check:
             confidence=None if self._failure else self._decider.weakest,
             threshold=self._policy.threshold,
             uncertainty=None if self._failure else self._decider.uncertainty,
-            check_tokens=self._trace.spending.tokens,
+            check_tokens=check_tokens,
             spans=spans,
         )
 

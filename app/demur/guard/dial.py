@@ -32,7 +32,11 @@ class Dial:
         self._read = self._written = 0
 
     async def events(self) -> AsyncGenerator[EngineEvent, None]:
-        lookouts = [Lookout(index, self._judge(spending)) for index, spending in enumerate(self._spendings)]
+        stop = self._generation.params.get("stop")
+        stops = [text for text in (stop if isinstance(stop, list) else [stop]) if isinstance(text, str)]
+        lookouts = [
+            Lookout(index, stops, self._judge(spending)) for index, spending in enumerate(self._spendings)
+        ]
         async with aclosing(self._engine.generate(self._generation)) as events:
             async for event in events:
                 if isinstance(event, ReplyInfo):

@@ -11,7 +11,7 @@ from demur.text.tokens import Token
 class Lookout:
     """For one choice. A phrase that it cannot take out cleanly passes, and the abstention stands."""
 
-    def __init__(self, index: int, goes_on: Callable[[float, int], bool]) -> None:
+    def __init__(self, index: int, stops: Sequence[str], goes_on: Callable[[float, int], bool]) -> None:
         """`goes_on` takes the confidence, and the number of tokens before the phrase."""
         self.index = index
         self.text = ""  # that has passed
@@ -19,6 +19,7 @@ class Lookout:
         self.way_on: Delta | None = None  # in place of the held deltas
         self.discarded = 0  # tokens of the phrase and after it
         self.rambles = False  # it writes on after the phrase
+        self._stops = stops
         self._goes_on = goes_on
         self._held: list[Delta] = []
         self._is_watching = True
@@ -60,7 +61,7 @@ class Lookout:
     def _way_on(self, text: str, tokens: Sequence[Token], start: int) -> Delta | None:
         context = self.text[-1:]
         phrase = PHRASE.search(context + text, len(context))
-        fork = likeliest_way_on(tokens[start:])
+        fork = likeliest_way_on(tokens[start:], self._stops)
         confidence = 1 - probability_of(ABSTENTION, tokens[start:])
         if not (phrase and fork and self._goes_on(confidence, self.written + start)):
             self._is_watching = not phrase

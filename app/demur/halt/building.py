@@ -7,7 +7,7 @@ from pathlib import Path
 
 from demur.core.errors import ConfigError, DataError
 from demur.core.json import JsonObject
-from demur.core.messages import prompt_digest, system_prompt
+from demur.core.messages import system_prompt
 from demur.core.prompts import Prompts
 from demur.engines.fingerprint import identify
 from demur.evaluation.answers import Asking, request_for
@@ -16,9 +16,9 @@ from demur.grading.panel import require_judgeable
 from demur.grading.rows import JudgeName, Layout, read_rows
 from demur.halt.choices import Domain, Recipe, Sampling
 from demur.halt.domains import domain_of, with_judge
-from demur.halt.folder import Manifest, read_manifest, read_samples, write_folder
+from demur.halt.folder import Manifest, read_manifest, read_samples, require_same_origin, write_folder
 from demur.halt.recipes import examples_of
-from demur.halt.samples import Sampled
+from demur.halt.samples import Sampled, exact_key
 from demur.halt.sampling import Asked, chat_rows, sample_all
 from demur.halt.summary import mixes_of
 from demur.policy.fingerprint import Identity
@@ -28,22 +28,25 @@ CHAT_SHARE = 0.15  # chat prompts for each question, by default
 
 @dataclass(slots=True)
 class Gathered:
-    """Samples of one model."""
+    """Samples of one model, on their way to the folder `out`."""
 
+    out: Path
     model: Identity | None = None
     sources: list[JsonObject] = field(default_factory=list)
     prompts: list[Sampled] = field(default_factory=list)
 
     def add(self, model: Identity, sources: Sequence[JsonObject], prompts: Sequence[Sampled]) -> None:
-        if self.model and not (self.model == model or self.model.matches(model)):
+        if self.model and not self.model.is_same_model(model):
             raise DataError(
                 f"The samples are of two models ({self.model.name}, {model.name}). HALT data holds for one."
             )
         self.model = model
         self.sources += [source for source in sources if source not in self.sources]
-        # A folder brings its own chat prompts, and two folders the same ones.
-        known = {prompt_digest(prompt.messages) for prompt in self.prompts}
-        self.prompts += [prompt for prompt in prompts if prompt_digest(prompt.messages) not in known]
+        known = self.keys()
+        self.prompts += [prompt for prompt in prompts if exact_key(prompt.messages) not in known]
+
+    def keys(self) -> set[str]:
+        return {exact_key(prompt.messages) for prompt in self.prompts}
 
     def add_folder(self, folder: Path, limit: int | None) -> None:
         manifest, seen = read_manifest(folder), Counter[Domain]()
@@ -64,7 +67,6 @@ class Gathered:
     ) -> None:
         route, _ = await runner.guard.catalog.route(runner.asking.use)
         model = await identify(runner.engines.served, route.engine_model)
-        self.add(model, [], [])  # before the long part
         requests = [request_for(row, runner.asking, {}, runner.prompts) for row, _ in rows]
         systems = Counter(filter(None, (system_prompt(request.messages) for request in requests)))
         count = round(CHAT_SHARE * len(rows)) if chat is None else chat
@@ -73,15 +75,18 @@ class Gathered:
         source = {"files": list(files), "rows": len(rows), **sampling.model_dump(), "judges": judges}
         if judge_model := runner.guard.settings.judge_model:
             source["judge_model"] = judge_model
-        self.add(model, [source], await sample_all(runner, [*rows, *chats], sampling))
+        self.add(model, [source], [])  # what can be refused is, before the long part
+        require_same_origin(self.out, model, self.sources)
+        self.add(model, [], await sample_all(runner, [*rows, *chats], sampling))
 
-    def write(self, folder: Path, recipe: Recipe, prompts: Prompts) -> Manifest:
+    def write(self, recipe: Recipe, prompts: Prompts) -> Manifest:
         assert self.model
+        require_same_origin(self.out, self.model, self.sources)
         examples = examples_of(self.prompts, recipe, prompts.lines("halt_systems"))
         if not examples:
             raise DataError("No prompt is left to train on: the judge scored none. See --judge.")
         manifest = Manifest(model=self.model, sources=self.sources, recipe=recipe, mixes=mixes_of(examples))
-        write_folder(folder, manifest, self.prompts, examples)
+        write_folder(self.out, manifest, self.prompts, examples)
         return manifest
 
 
@@ -116,5 +121,5 @@ class Reading:
         return asked
 
 
-def digests_of(rows: Sequence[Asked], prompts: Prompts) -> set[str]:
-    return {prompt_digest(request_for(row, Asking(), {}, prompts).messages) for row, _ in rows}
+def key_of(asked: Asked, asking: Asking, prompts: Prompts) -> str:
+    return exact_key(request_for(asked.row, asking, {}, prompts).messages)

@@ -9,7 +9,6 @@ DOMAINS: tuple[Domain, ...] = get_args(Domain)
 DEPENDENT: tuple[Domain, ...] = ("math", "medicine", "code")  # each fragment rests on those before it
 RecipeName = Literal["halt", "add-on", "unchanged", "random-trim", "idk"]
 PresetName = Literal["paper", "cpu"]
-TEMPERATURE = 0.6
 
 
 class Sampling(BaseModel, extra="forbid"):
@@ -40,6 +39,7 @@ class Training(BaseModel, extra="forbid"):
     seed: int = 0
 
 
+USUAL_SAMPLING = Sampling(samples=5, shots=4, temperature=0.6)
 PRESETS: dict[PresetName, Training] = {
     "paper": Training(
         preset="paper", rank=256, lora_alpha=512, top_layers=1, epochs=5, batch_size=128, learning_rate=1e-5

@@ -35,6 +35,8 @@ def domain_of(row: Row, given: Domain | None) -> Domain:
 
 def with_judge(row: Row, domain: Domain, wanted: JudgeName | None, *, has_model: bool) -> Row:
     """Where nobody has named a judge, the domain does."""
+    if domain in ("biography", "medicine") and not (has_model or row.judge or wanted):
+        raise DataError(f"{row.place}: {domain} is judged claim by claim, which needs --judge-model.")
     usual: dict[Domain, JudgeName] = {"math": "math", "code": "code"}
     if has_model and wanted != "entailment":
         usual["medicine"] = "steps"

@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from demur.core.errors import ConfigError, DataError
 from demur.core.json import JsonObject
-from demur.core.messages import Message, MessageShape, prompt_digest
+from demur.core.messages import Message, MessageShape, last_user_text
 from demur.core.stored import read_stored, write_whole
 from demur.core.validation import first_problem
-from demur.halt.choices import Recipe
+from demur.halt.choices import Recipe, Sampling
 from demur.halt.recipes import Example
-from demur.halt.samples import Sampled
+from demur.halt.samples import Sampled, exact_key
 from demur.halt.summary import Mix
 from demur.policy.fingerprint import Identity
 
@@ -55,18 +55,34 @@ def read_chats(folder: Path) -> list[list[Message]]:
     return chats
 
 
-def require_nothing_lost(folder: Path, digests: Collection[str]) -> None:
-    """`digests` are those of the prompts that are about to be written there."""
+def require_nothing_lost(folder: Path, keys: Collection[str], own_chat: Collection[str]) -> None:
+    """`keys` are those of the prompts that are about to be written there. Demur's own chat is not missed."""
     if not (folder / MANIFEST).exists():
         if taken := [name for name in (SAMPLES, TRAIN) if (folder / name).exists()]:
             raise ConfigError(f"--out: {folder / taken[0]} is not Demur's, and would be lost. Name another.")
         return
     read_manifest(folder)
-    stored = read_samples(folder) if (folder / SAMPLES).exists() else []
-    if lost := sum(p.domain != "chat" and prompt_digest(p.messages) not in digests for p in stored):
-        raise ConfigError(
-            f"--out: {folder} has samples of {lost} other prompts, which would be lost. Name another."
-        )
+    stored = [prompt.messages for prompt in read_samples(folder)] if (folder / SAMPLES).exists() else []
+    if lost := sum(exact_key(chat) not in keys and last_user_text(chat) not in own_chat for chat in stored):
+        raise _would_lose(folder, f"samples of {lost} other prompts")
+
+
+def require_same_origin(folder: Path, model: Identity, sources: Sequence[JsonObject]) -> None:
+    """Or else the same prompts would get other samples, in place of the stored ones."""
+    if not (folder / MANIFEST).exists():
+        return
+    stored = read_manifest(folder)
+    if not stored.model.is_same_model(model):
+        raise _would_lose(folder, f"samples of another model ({stored.model.name})")
+    drawn = [{name: source.get(name) for name in Sampling.model_fields} for source in sources]
+    for source in stored.sources:
+        if (was := {name: source.get(name) for name in Sampling.model_fields}) not in drawn:
+            flags = " ".join(f"--{name} {value}" for name, value in was.items())
+            raise _would_lose(folder, f"samples drawn with {flags}")
+
+
+def _would_lose(folder: Path, what: str) -> ConfigError:
+    return ConfigError(f"--out: {folder} has {what}, which would be lost. Name another folder, or delete it.")
 
 
 def write_folder(

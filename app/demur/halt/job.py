@@ -41,7 +41,10 @@ class Job:
         if (self.out / "adapter_config.json").exists():
             card = read_stored(self.out / CARD, Card, FORMAT) if (self.out / CARD).exists() else None
             if not card or card.training.get("run") != self.digest:
-                raise ConfigError(f"--out: {self.out} has another adapter. Name a new folder.")
+                raise ConfigError(
+                    f"--out: {self.out} has another adapter. "
+                    f"Name a new folder, or for its threshold edit {CARD}."
+                )
             return card
         if (self.checkpoints / _RUN).exists():
             if (self.checkpoints / _RUN).read_text() != self.digest and self.last_checkpoint():

@@ -1,10 +1,12 @@
 """A prompt's sampled answers with their grades, as they are stored."""
 
+import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field
 
-from demur.core.messages import Message
+from demur.core.messages import Message, text_of
 from demur.grading.verdicts import Verdict
 from demur.halt.choices import DEPENDENT, Domain
 
@@ -44,6 +46,10 @@ class Sample(BaseModel, extra="forbid"):
             return self.pieces if "right" in self.verdicts else []
         first = next(at for at, piece in enumerate(self.pieces) if piece.verdict in ("wrong", "unscored"))
         return self.pieces[:first]
+
+
+def exact_key(messages: Sequence[Message]) -> str:
+    return json.dumps([(turn["role"], text_of(turn)) for turn in messages])
 
 
 class Sampled(BaseModel, extra="forbid"):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from demur.policy.policy import Policy
 from demur.policy.threshold import adapted_threshold
 from demur.policy.withheld import Withheld
-from demur.text.abstention import PHRASE, Unsure
+from demur.text.abstention import Unsure, abstention_in
 from demur.text.claims import Claim
 from demur.text.spans import Span, SpanKind
 from demur.text.targets import spans_to_rate
@@ -67,10 +67,10 @@ class Decider:
         """The fragment's marks, in order and apart. Without a stated U, the reply so far gives one."""
         unsure, marks = claim.unsure or Unsure(1.0), []
         if unsure.did == "stop":
-            phrase = PHRASE.search(claim.fragment.text)
+            phrase = abstention_in(claim.fragment.text, claim.fragment.lead)
             assert phrase
             threshold = self._threshold(unsure.confidence, stated_uncertainty)
-            return [Mark(*phrase.span(), unsure.confidence, threshold, by_model=True, stops=True)]
+            return [Mark(*phrase, unsure.confidence, threshold, by_model=True, stops=True)]
         # A threshold of 0 withholds nothing, whatever the model thinks.
         tagged = spans_to_rate(claim) if unsure.did == "tag" and self._policy.threshold else []
         ratings = [
@@ -84,7 +84,7 @@ class Decider:
                 marks.append(Mark(span.start, span.end, confidence, threshold, is_code, span in tagged))
                 if marks[-1].withheld:
                     self._withheld.add(claim, span, marks[-1])
-        if unsure.did == "resume" and claim.spans:
+        if unsure.did == "resume" and (claim.spans or not claim.is_lead_in):
             unrated = Mark(0, 0, unsure.confidence, self._policy.dial)
             weakest = min(marks, key=lambda mark: mark.confidence, default=unrated)
             if weakest.doubtful:  # the model was right to stop

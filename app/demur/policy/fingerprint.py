@@ -32,6 +32,10 @@ class Identity(BaseModel, extra="forbid"):
     name: str  # for people: a server may call the same weights anything
     probes: list[Probe] = Field(min_length=1)
 
+    def is_same_model(self, other: "Identity") -> bool:
+        """With no logprobs, the name must tell."""
+        return self == other or self.matches(other)
+
     def matches(self, other: "Identity") -> bool:
         return all(ours.matches(theirs) for ours, theirs in zip(self.probes, other.probes, strict=False))
 

@@ -14,6 +14,7 @@ Style = Literal["halt", "add_on"]  # it stops at the phrase, or goes on and tags
 
 # In quotation marks, the phrase is only spoken of.
 PHRASE = re.compile(rf"(?<![\w\"'“‘«`]){ABSTENTION}")
+_LEAST_FOR_A_WORD = 0.01  # less likely than this, what follows "Un" is noise
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,15 @@ class Fork(NamedTuple):
     keeps_to_phrase: bool
 
 
+def abstention_in(fragment: str, lead: int) -> tuple[int, int] | None:
+    """Where the phrase is, or as much of it as the limit on tokens left."""
+    if found := PHRASE.search(fragment):
+        return found.span()
+    words = fragment[lead:].lstrip()
+    is_start = len(words) > 1 and ABSTENTION.startswith(words)
+    return (len(fragment) - len(words), len(fragment)) if is_start else None
+
+
 def probability_of(phrase: str, tokens: Sequence[Token]) -> float:
     """That the phrase starts where the tokens do.
 
@@ -41,19 +51,19 @@ def probability_of(phrase: str, tokens: Sequence[Token]) -> float:
     """
     steps = list(_steps(phrase, tokens))
     spelled = "".join(token.text for token in tokens[: len(steps)]).lstrip()
-    taken = (
-        math.exp(sum(token.logprob for token in tokens[: len(steps)])) if spelled.startswith(phrase) else 0
-    )
+    has_spelled = _starts(phrase, spelled)
+    taken = math.exp(sum(token.logprob for token in tokens[: len(steps)])) if has_spelled else 0
     return min(1.0, taken + sum(fork.probability for fork in _forks(phrase, tokens) if fork.keeps_to_phrase))
 
 
-def likeliest_way_on(tokens: Sequence[Token]) -> Fork | None:
+def likeliest_way_on(tokens: Sequence[Token], stops: Sequence[str] = ()) -> Fork | None:
     """What the model would have written in place of the abstention that the tokens spell."""
     ways = (
         fork
         for fork in _forks(ABSTENTION, tokens)
         if not fork.keeps_to_phrase
-        and _is_writable(fork.rival.text)
+        and _is_writable(fork.rival.text, stops)
+        and (not fork.after or fork.probability >= _LEAST_FOR_A_WORD)
         and not _has_said_unsure(tokens[: fork.after])
     )
     return max(ways, key=lambda fork: fork.probability, default=None)
@@ -74,15 +84,21 @@ def _forks(phrase: str, tokens: Sequence[Token]) -> Iterator[Fork]:
         for rival in token.rivals:
             if rival.text != token.text and rival.logprob <= 1e-3:
                 start = (spelled + rival.text).lstrip()
-                # A lone "U" starts "U.S.": every vocabulary has a longer start for the phrase.
-                keeps = start != spelled and start != "U" and phrase.startswith(start[: len(phrase)])
+                keeps = start != spelled and _starts(phrase, start)
                 yield Fork(after, rival, reach * math.exp(rival.logprob), keeps)
+
+
+def _starts(phrase: str, text: str) -> bool:
+    # A lone "U" starts "U.S.": every vocabulary has a longer start for the phrase.
+    return text not in ("", "U") and phrase.startswith(text[: len(phrase)])
 
 
 def _has_said_unsure(tokens: Sequence[Token]) -> bool:
     return ABSTENTION.split()[0] in "".join(token.text for token in tokens)
 
 
-def _is_writable(spelling: str) -> bool:
-    """Whether a reply can be continued from it. Chat templates strip whitespace at the end."""
-    return bool(spelling[-1:].strip()) and "\ufffd" not in spelling and not is_special(spelling.strip())
+def _is_writable(spelling: str, stops: Sequence[str]) -> bool:
+    """Whether it can end a prefill, where whitespace is stripped and no stop string is seen."""
+    if not spelling[-1:].strip() or "\ufffd" in spelling or is_special(spelling.strip()):
+        return False
+    return not any(stop in spelling or stop.lstrip().startswith(spelling.lstrip()) for stop in stops if stop)

@@ -51,6 +51,11 @@ class Claim:
     def is_abstention(self) -> bool:
         return self.unsure is not None and self.unsure.did == "stop"
 
+    @property
+    def is_lead_in(self) -> bool:
+        is_frame = self.fragment.kind in (Kind.LAYOUT, Kind.HEADING)
+        return is_frame or self.fragment.text.rstrip(" \t\r\n*_").endswith((":", "："))
+
     def is_new(self, word: Word) -> bool:
         return word.start not in self.repeated
 
@@ -94,7 +99,7 @@ class ClaimReader:
         if fragment.kind is Kind.LAYOUT:
             return Claim(fragment, tokens)
         if fragment.kind in (Kind.CODE, Kind.JSON):
-            return Claim(fragment, tokens, spans=_code_spans(text, fragment.lead))
+            return Claim(fragment, tokens, spans=_code_spans(text))
 
         is_heading = fragment.kind is Kind.HEADING
         title = (
@@ -123,9 +128,9 @@ class ClaimReader:
         return word.stem in self._given or (word.text[0].isalpha() and word.stem in self._said)
 
 
-def _code_spans(line: str, lead: int) -> list[Span]:
-    code = line[lead:].strip()
+def _code_spans(line: str) -> list[Span]:
+    code = line.strip()
     if code.startswith(("# ", "//", "/*", "-- ")) or not any(map(str.isalnum, code)):
         return []
-    start = line.index(code, lead)
+    start = line.index(code)
     return [Span(SpanKind.CODE, (), start, start + len(code), start)]

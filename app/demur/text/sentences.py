@@ -22,6 +22,10 @@ def sentence_end(text: str) -> int | None:
     """Where the second sentence starts, if the text shows that."""
     for candidate in _CANDIDATE.finditer(text):
         sentence = text[: candidate.end()]
+        if (
+            (candidate["next"] or "").lstrip("[").startswith("Unsure")
+        ):  # a HALT adapter's, even after "vitamin D."
+            return candidate.end()
         if _is_open(sentence) or _BARE_ANSWER.fullmatch(sentence):
             continue
         if not candidate["stop"]:
