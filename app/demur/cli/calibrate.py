@@ -1,6 +1,7 @@
 """`demur calibrate`"""
 
 import asyncio
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, TypeVar, cast, get_args
@@ -88,7 +89,8 @@ def calibrate(
     write_whole(out, profile.model_dump_json(indent=2) + "\n")
     for why, count in left_out.items():
         print(f"Left out: {count} rows ({why}).")
-    print(*described(profile), f"Wrote {out}. Serve it with: demur serve --profile {out}", sep="\n")
+    command = ["demur", "serve", *(f"--adapter={pair}" for pair in adapters or ()), "--profile", str(out)]
+    print(*described(profile), f"Wrote {out}. Serve it with: {shlex.join(command)}", sep="\n")
 
 
 def _without_profiles(settings: Settings) -> Settings:

@@ -7,7 +7,7 @@ from demur.core.messages import Message, text_of
 from demur.engines.local.params import Params
 from demur.engines.local.prompt import PromptEncoder
 
-_NO_LOSS = -100
+NO_LOSS = -100
 
 
 class ChatEncoder:
@@ -22,7 +22,7 @@ class ChatEncoder:
         prompt = self._prompts.encode(chat[:-1], Params())
         text = self._tokenizer(text_of(chat[-1]), add_special_tokens=False, split_special_tokens=True)
         reply = [*text["input_ids"], self._end_of_turn]
-        return {"input_ids": prompt + reply, "labels": [_NO_LOSS] * len(prompt) + reply}
+        return {"input_ids": prompt + reply, "labels": [NO_LOSS] * len(prompt) + reply}
 
 
 def _end_of_turn(tokenizer: Any) -> int:

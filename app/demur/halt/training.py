@@ -12,20 +12,37 @@ import torch
 from datasets import Dataset, disable_progress_bars
 from huggingface_hub import constants
 from peft import LoraConfig, get_peft_model
+from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
 from demur.config.cards import Card
 from demur.core.errors import ConfigError, DataError
+from demur.engines.local.amd import speed_up_on_amd
 from demur.engines.local.loading import best_dtype
 from demur.halt.choices import Training
-from demur.halt.encoding import ChatEncoder
+from demur.halt.encoding import NO_LOSS, ChatEncoder
 from demur.halt.job import Job
 
 log = logging.getLogger(__name__)
 
 MAX_TOKENS = 8192  # of one chat
 _CHECKPOINTS = 20  # in a run
+
+
+class _CpuTrainer(SFTTrainer):
+    """Off a GPU, TRL computes the prompt's logits too, which is a quarter of a small model's time."""
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> torch.Tensor:
+        labels = inputs.pop("labels")[:, 1:]
+        learned = (labels != NO_LOSS).any(dim=0).nonzero()[:, 0]
+        logits = model(**inputs, logits_to_keep=learned, use_cache=False).logits.float()
+        total = cross_entropy(logits.flatten(0, 1), labels[:, learned].flatten(), reduction="sum")
+        # The count is of all processes, whose gradients are then averaged.
+        loss: torch.Tensor = total * self.accelerator.num_processes / num_items_in_batch
+        return loss
 
 
 def train(job: Job, micro_batch: int, threshold: float | None) -> Card | None:
@@ -49,7 +66,9 @@ def train(job: Job, micro_batch: int, threshold: float | None) -> Card | None:
     examples = _examples(job, tokenizer, min(MAX_TOKENS, shape.max_position_embeddings))
     set_seed(job.training.seed)
     network = get_peft_model(network, _lora(job.training, shape.num_hidden_layers))
-    trainer = SFTTrainer(
+    if config.use_cpu:
+        speed_up_on_amd(network)
+    trainer = (_CpuTrainer if config.use_cpu else SFTTrainer)(
         network, config, train_dataset=Dataset.from_list(examples), processing_class=tokenizer
     )
     checkpoint = job.last_checkpoint()

@@ -19,7 +19,7 @@ def speed_up_on_amd(network: nn.Module) -> None:
 
 def _linear(layer: nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
     rows = inputs.reshape(-1, layer.in_features)
-    if len(rows) == 1:
+    if len(rows) == 1 and not torch.is_grad_enabled():
         outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(rows, layer.weight, None, "none", [], "")
     else:
         outputs = (layer.weight @ rows.T).T.contiguous()
