@@ -13,7 +13,11 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 def read_stored(path: Path, shape: type[Stored], latest: int | None = None) -> Stored:
-    """A JSON object, with a `format` of at most `latest`."""
+    return validated(read_json(path, latest), shape, path)
+
+
+def read_json(path: Path, latest: int | None) -> object:
+    """With a `format` of at most `latest`."""
     try:
         fields = from_json(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -23,6 +27,10 @@ def read_stored(path: Path, shape: type[Stored], latest: int | None = None) -> S
     version = fields.get("format") if isinstance(fields, dict) else None
     if latest and isinstance(version, int) and version > latest:
         raise ConfigError(f"{path} has format {version}, which needs a later Demur.")
+    return fields
+
+
+def validated(fields: object, shape: type[Stored], path: Path) -> Stored:
     try:
         return shape.model_validate(fields)
     except ValidationError as error:

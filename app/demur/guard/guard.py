@@ -64,10 +64,8 @@ class Guard:
             fault = None
         if fault and self.settings.on_failure == "error":
             raise CheckError(fault)
-        unfinished, spendings = (
-            {},
-            [Spending(self.settings.max_check_calls) for _ in range(generation.choices)],
-        )
+        spendings = [Spending(self.settings.max_check_calls) for _ in range(generation.choices)]
+        unfinished = {}
         for index, trace in enumerate(map(Trace, spendings)):
             signal = skip or (FailedSignal(fault) if fault else self.signals.open(plan, trace.spending))
             unfinished[index] = ChoiceGuard(plan, signal, trace)

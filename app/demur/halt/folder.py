@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from demur.core.errors import ConfigError, DataError
 from demur.core.json import JsonObject
-from demur.core.messages import Message, MessageShape, last_user_text
+from demur.core.messages import Message, MessageShape, last_user_text, text_of
 from demur.core.stored import read_stored, write_whole
 from demur.core.validation import first_problem
 from demur.halt.choices import Recipe, Sampling
@@ -50,8 +50,10 @@ def read_samples(folder: Path) -> list[Sampled]:
 def read_chats(folder: Path) -> list[list[Message]]:
     chats = [json.loads(line)["messages"] for line, _ in _lines(folder / TRAIN, _Chat)]
     for number, chat in enumerate(chats, 1):
-        if chat[-1]["role"] != "assistant":
-            raise DataError(f"{folder / TRAIN}: chat {number} must end in the assistant's reply.")
+        if chat[-1]["role"] != "assistant" or not (text_of(chat[-1]) and last_user_text(chat)):
+            raise DataError(
+                f"{folder / TRAIN}: chat {number} needs a user's text, and the assistant's at its end."
+            )
     return chats
 
 

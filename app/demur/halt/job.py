@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from demur.config.cards import CARD, FORMAT, TRAINED_ON, Card
 from demur.core.errors import ConfigError
-from demur.core.messages import Message, prompt_digest
+from demur.core.messages import Message, prompt_digest, text_of
 from demur.core.stored import read_stored, write_whole
 from demur.halt.choices import Training
 from demur.halt.folder import Manifest
@@ -84,7 +84,7 @@ class Job:
         write_whole(self.out / CARD, card.model_dump_json(indent=2) + "\n")
 
     def _style(self) -> Style | None:
-        replies = [str(chat[-1]["content"]) for chat in self.chats]
+        replies = [text_of(chat[-1]) for chat in self.chats]
         if any(UNSURE_TAG in reply for reply in replies):
             return "add_on"
         return "halt" if any(ABSTENTION in reply for reply in replies) else None
