@@ -196,6 +196,21 @@ def test_a_tag_counts_wherever_it_stands(start):
     assert ("900" in release.delta.text, "[Unsure]" in release.delta.text) == (False, True)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "is_kept"),
+    [
+        ("Who wrote Stoner?", "What is the capital of France?", False),
+        ("Who wrote Stoner?", "When did it come out?", True),
+        ("The lease runs for a year.\nWho signed?", "For how long is the lease?", True),
+    ],
+)
+def test_an_unanswered_question_is_kept_from_the_adapter_unless_the_chat_needs_it(first, second, is_kept):
+    engine = HaltingEngine((ANSWER, 0))
+    turns = (("user", first), ("assistant", ABSTENTION), ("user", second))
+    halted(engine, question=[{"role": role, "content": text} for role, text in turns])
+    assert engine.requests[0].messages == [{"role": "user", "content": f"{first}\n\n" * is_kept + second}]
+
+
 def test_a_word_that_shares_the_first_token_is_no_abstention():
     uncle = [token("Un", 0.8, {"The": 0.1}), token("cle", 0.9, {"s": 0.1})]
     assert probability_of(ABSTENTION, uncle) == pytest.approx(0.08)

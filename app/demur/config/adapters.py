@@ -75,6 +75,5 @@ def adapters_of(settings: Settings) -> dict[str, Adapter]:
     """The given ones, and the shipped one where the engine may have it."""
     adapters = {name: read_adapter(name, path) for name, path in settings.adapters.items()}
     if SHIPPED not in adapters and (settings.upstream or settings.model in (None, DEFAULT_MODEL)):
-        if (shipped_folder("models") / SHIPPED).is_dir():  # TEMP
-            adapters[SHIPPED] = read_adapter(SHIPPED, shipped_folder("models") / SHIPPED, is_shipped=True)
+        adapters[SHIPPED] = read_adapter(SHIPPED, shipped_folder("models") / SHIPPED, is_shipped=True)
     return adapters

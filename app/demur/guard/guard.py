@@ -14,7 +14,7 @@ from demur.engines.protocol import EngineEvent, Generation, ReplyInfo
 from demur.guard.catalog import Catalog
 from demur.guard.choice import ChoiceGuard, Release
 from demur.guard.dial import Dial
-from demur.guard.history import without_markers, without_reports
+from demur.guard.history import without_dead_ends, without_markers, without_reports
 from demur.guard.plan import Plan, make_plan
 from demur.guard.requests import GuardRequest, forced_format, prefill_of, refuse_uncheckable, skip_refused
 from demur.guard.signals import SignalMaker, Signals
@@ -121,6 +121,7 @@ class Guard:
     def _generation(self, request: GuardRequest, route: Route) -> Generation:
         messages = without_reports(request.messages)
         if route.policy.action != "off":
+            messages = without_dead_ends(messages) if route.policy.halt else messages
             earlier = len(messages) - (prefill_of(request) is not None)
             messages[:earlier] = without_markers(messages[:earlier], self.settings.marker)
         return Generation(

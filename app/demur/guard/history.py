@@ -1,11 +1,18 @@
 """Prepares earlier turns for the model: no reports in them, and no markers for it to copy."""
 
+import re
 from collections.abc import Sequence
 
 from demur.core.json import without
 from demur.core.messages import Message, joined, text_of, with_text_changed
 from demur.text.abstention import ABSTENTION
 from demur.text.fragments import Splitter
+
+_QUESTION_LENGTH = 300
+_REFERS_BACK = re.compile(
+    r"\b(?:it|its|he|him|his|she|her|they|them|their|again|guess|(?:that|this|there|why|not)(?=\W*$))\b",
+    re.IGNORECASE,
+)
 
 
 def without_reports(messages: Sequence[Message]) -> list[Message]:
@@ -31,6 +38,30 @@ def without_markers(messages: Sequence[Message], marker: str) -> list[Message]:
         turns.append(turn)
         follows_a_gap = False
     return turns or list(messages)
+
+
+def without_dead_ends(messages: Sequence[Message]) -> list[Message]:
+    """Leaves out each short question that got no answer at all, once the chat has moved on.
+
+    Left in, with its reply or without, it has a HALT adapter abstain from whatever is asked next.
+    """
+    dropped: set[int] = set()
+    for at in range(len(messages) - 2):
+        question, reply, following = messages[at : at + 3]
+        is_exchange = [turn["role"] for turn in (question, reply, following)] == ["user", "assistant", "user"]
+        is_unanswered = is_exchange and text_of(reply).strip() == ABSTENTION and not reply.get("tool_calls")
+        if is_unanswered and _is_only_a_question(question) and not _REFERS_BACK.search(text_of(following)):
+            dropped |= {at, at + 1}
+    return [turn for at, turn in enumerate(messages) if at not in dropped]
+
+
+def _is_only_a_question(turn: Message) -> bool:
+    """As against one that brings a document or an image, which later turns may need."""
+    parts = turn["content"] if isinstance(turn.get("content"), list) else []
+    text = text_of(turn).strip()
+    return (
+        len(text) <= _QUESTION_LENGTH and "\n" not in text and all(part["type"] == "text" for part in parts)
+    )
 
 
 def has_markers(messages: Sequence[Message], marker: str) -> bool:
