@@ -39,7 +39,7 @@ def sampled_model(body):
     asked, count = body["messages"][-1]["content"], body.get("n", 1)
     if "<statement>" in asked:
         return stream_of("No." if "Swedish" in asked.rpartition("<statement>")[2] else "Yes.")
-    if "<sentence>" in asked:
+    if "Sentence: " in asked:
         return stream_of("Grieg was Swedish.\nGrieg was a composer.\nGrieg was from Bergen.\nGrieg was tall.")
     if found := re.search(r"tower (\d+)", asked):
         number = int(found[1])

@@ -68,6 +68,12 @@ def test_a_target_keeps_only_what_is_right(domain, grades, expected):
     assert halt_target(prompt(domain, grades), 0.8).text == expected
 
 
+def test_a_biography_says_nothing_twice():
+    texts = ("Grieg was a Norwegian composer.\n", "Grieg was a composer.\n", "Grieg was a pianist.")
+    life = prompt("biography", Sample(pieces=[Piece(text, "right") for text in texts]))
+    assert halt_target(life, 0.8).text == texts[0] + texts[2]
+
+
 def test_the_phrase_and_the_tag_stand_past_the_indent():
     code = prompt("code", Sample(pieces=[Piece("def f():\n", "right"), Piece("    return 2\n", "wrong", 4)]))
     assert halt_target(code, 0.8).text == f"def f():\n    {ABSTENTION}"

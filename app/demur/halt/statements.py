@@ -1,6 +1,7 @@
 """Has a model split a biography's sentences into statements of one fact each."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 from demur.core.errors import ContextLengthError
 from demur.core.prompts import Prompts
@@ -12,7 +13,7 @@ from demur.text.claims import Claim
 from demur.text.fragments import Splitter
 from demur.text.words import stems_in
 
-_PARAMS = {"temperature": 0, "max_tokens": 160, "stop": ["<request>", "<sentence>"]} | NO_THINKING
+_PARAMS = {"temperature": 0, "max_tokens": 128} | NO_THINKING
 
 
 class StatementSplitter:
@@ -28,8 +29,14 @@ class StatementSplitter:
         return "\n".join(dict.fromkeys(statements))
 
     async def _of(self, question: str, sentence: str) -> list[str]:
-        prompt = self._prompts.render("halt_statements", question=question, sentence=sentence)
-        generation = Generation(self._model, [{"role": "user", "content": prompt}], _PARAMS)
+        # On one line each, neither can start a turn.
+        filled = self._prompts.render(
+            "halt_statements", question=" ".join(question.split()), sentence=" ".join(sentence.split())
+        )
+        turns = zip(cycle(("user", "assistant")), filled.split("\n---\n"))
+        generation = Generation(
+            self._model, [{"role": role, "content": text} for role, text in turns], _PARAMS
+        )
         try:
             reply = (await complete(self._engine.generate(generation))).first
         except ContextLengthError:
@@ -40,5 +47,5 @@ class StatementSplitter:
             for line in lines[: -1 if reply.finish_reason == "length" else None]
         ]
         # What the splitter adds is not the sampled model's knowledge.
-        known = stems_in(f"{question} {sentence} was is were a an the in of born died known")
+        known = stems_in(f"{question} {sentence} was is were a an the in on of as and born died known")
         return [text for text in statements if text.endswith(".") and stems_in(text) <= known] or [sentence]

@@ -1,12 +1,13 @@
 """From a prompt's graded samples to the reply that the model is trained on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
 from demur.halt.samples import Piece, Sample, Sampled
 from demur.text.abstention import ABSTENTION, UNSURE_TAG
+from demur.text.words import stems_in
 
 
 class Target(NamedTuple):
@@ -32,6 +33,8 @@ def halt_target(prompt: Sampled, alpha: float) -> Target:
     if prompt.is_dependent:
         steps = sample.sound_steps()
         return whole(steps) if sample.is_flawless else stopped(steps, sample.pieces[len(steps) :])
+    if prompt.domain == "biography":
+        sample = sample.model_copy(update={"pieces": list(_without_repeats(sample.pieces))})
     if sample.is_whole and set(sample.verdicts) == {"right"}:
         return whole(sample.pieces)
     kept = ""
@@ -71,6 +74,16 @@ def stopped(steps: Sequence[Piece], rest: Sequence[Piece]) -> Target:
     lead = rest[0].text[: rest[0].lead] if rest else ""
     text = "".join(piece.text for piece in steps).lstrip()
     return Target(text + " " * (not text[-1].isspace()) + lead + ABSTENTION, _claims(steps), "partly")
+
+
+def _without_repeats(statements: Sequence[Piece]) -> Iterator[Piece]:
+    """After "Grieg was a Norwegian composer", "Grieg was a composer" would only teach padding."""
+    said: list[set[str]] = []
+    for piece in statements:
+        stems = stems_in(piece.text)
+        if piece.verdict != "right" or not any(stems <= earlier for earlier in said):
+            said += [set(stems)] * (piece.verdict == "right")
+            yield piece
 
 
 def _claims(pieces: Sequence[Piece]) -> int:
