@@ -41,7 +41,11 @@ async function call(path, options) {
   });
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({})); // a proxy's error is seldom JSON
-  throw new ApiError(error?.message ?? `The server answered ${response.status}.`, error?.code, response.status);
+  throw new ApiError(
+    error?.message ?? `The server answered ${response.status}.`,
+    error?.code,
+    response.status,
+  );
 }
 
 async function* chunksOf(response) {

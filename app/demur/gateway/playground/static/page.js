@@ -17,7 +17,8 @@ async function loadModels() {
     question.focus();
   } catch (error) {
     if (error.status === 401) askForKey();
-    else byId("problem").textContent = `The models could not be listed. ${error.message} Reload to try again.`;
+    else
+      byId("problem").textContent = `The models could not be listed. ${error.message} Reload to try again.`;
   }
 }
 

@@ -5,7 +5,9 @@ import { actionOf, preview, readSpans, tippingPoint } from "./preview.js";
 import { ShadedText, element } from "./shading.js";
 import { describeOutcome, describeReport } from "./wording.js";
 
-const LOCKED = "The slider is off: the operator has locked the policy, so withheld text never reaches this page.";
+const LOCKED =
+  "The slider is off: the operator has locked the policy, so withheld text never reaches this page.";
+const TICKS = "Each tick is a span. Left of the handle, it is doubtful.";
 const STATUSES = { checked: "Checked", skipped: "Not checked", failed: "Check failed" };
 const OUTPUTS = ["problem", "seen", "outcome", "written", "detail", "facts", "ticks", "value", "dial-note"];
 
@@ -84,9 +86,16 @@ export class Pane {
 
     const facts = describeReport(report, isPreview ? actionOf(report) : report.action);
     if (finishReason === "length") facts.push(["Length", "The reply ran into its limit of tokens."]);
-    this.#part("facts").append(...facts.flatMap(([term, says]) => [element("dt", "", term), element("dd", "", says)]));
+    this.#part("facts").append(
+      ...facts.flatMap(([term, says]) => [element("dt", "", term), element("dd", "", says)]),
+    );
 
-    const shaded = new ShadedText(this.#part(isPreview ? "written" : "seen"), this.#part("detail"), text, spans);
+    const shaded = new ShadedText(
+      this.#part(isPreview ? "written" : "seen"),
+      this.#part("detail"),
+      text,
+      spans,
+    );
     if (isPreview) this.#offerSlider({ text, report, spans, shaded });
     else this.#showEnforced(report, spans, shaded);
   }
@@ -105,6 +114,7 @@ export class Pane {
     this.#reply = reply;
     this.#part("slider").disabled = report.status !== "checked";
     this.#part("reset").textContent = `Default ${report.threshold.toFixed(2)}`;
+    if (spans.length && report.status === "checked") this.#part("dial-note").textContent = TICKS;
     for (const span of spans) {
       const tick = element("i", "");
       tick.style.setProperty("--confidence", span.confidence);

@@ -42,7 +42,10 @@ export function preview(text, report, reported, base) {
   const end = cause ? fragmentStart(text, before.at(-1)?.end ?? 0, cause) : text.length;
   for (const span of spans) span.fate = fateOf(span, span.end > end, report);
 
-  const pieces = masked(text.slice(0, end), before.filter((span) => span.fate === "masked"));
+  const pieces = masked(
+    text.slice(0, end),
+    before.filter((span) => span.fate === "masked"),
+  );
   pieces[0].text = pieces[0].text.replace(THINKING, "");
   if (cause?.fence) pieces.push({ text: `${cause.fence}\n` });
   if (cause) pieces.push({ text: ABSTENTION, span: cause });

@@ -19,7 +19,7 @@ const REASONS = {
 
 const CALIBRATIONS = {
   none: "None: a confidence only ranks spans, and is no probability.",
-  estimated: "Estimated: a confidence is a profile's guess at the chance of being right, with no promise.",
+  estimated: "Estimated: a confidence is the chance of being right, by a profile and with no promise.",
   certified: "Certified: the reply falls under the profile's promise.",
 };
 
@@ -49,7 +49,8 @@ export function describeOutcome(report, spans) {
     withheld && `${count(withheld, "span")} withheld.`,
     having("code") && `${count(having("code"), "span")} of code in doubt, and left as written.`,
     having("abstained") && "The model abstained by itself.",
-    having("overruled") && "At this threshold the model would be made to go on. What it would say is not known here.",
+    having("overruled") &&
+      "At this threshold the model would be made to go on. What it would say is not known here.",
   ];
   return sentences.filter(Boolean).join(" ") || "Nothing withheld.";
 }
