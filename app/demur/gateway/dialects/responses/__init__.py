@@ -1,0 +1,1 @@
+"""`/v1/responses`, with no state: each request brings its whole conversation."""

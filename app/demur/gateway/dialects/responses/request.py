@@ -1,0 +1,167 @@
+"""A request as one for a chat. What the gateway does not read goes to the engine as it came."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from demur.core.errors import RequestError
+from demur.core.json import JsonObject, without
+from demur.gateway.dialects.fields import AnyRequest, read_fields
+from demur.gateway.dialects.responses.items import Item, messages_of, only
+from demur.guard.requests import GuardRequest
+
+_LOGPROBS = "message.output_text.logprobs"
+_STATELESS = "Demur stores nothing, so send the whole conversation in `input`."
+_UNSUPPORTED = {
+    "previous_response_id": _STATELESS,
+    "conversation": _STATELESS,
+    "context_management": _STATELESS,
+    "prompt": "Demur stores no prompts, so use `instructions` and `input`.",
+    "background": "Use `stream` for a long reply.",
+    "moderation": "",
+    # The engine would take these for chat's own.
+    "messages": "Use `input`.",
+    "response_format": "Use `text.format`.",
+    "logprobs": f"Put `{_LOGPROBS}` in `include`.",
+}
+_WITHOUT_EFFECT = ("stream_options", "max_tool_calls")  # they concern obfuscation and hosted tools
+_MODES = ("auto", "none", "required")
+
+
+class _Tool(BaseModel):
+    type: Annotated[str, only("function")]
+    name: str
+    description: str | None = None
+    parameters: JsonObject | None = None
+    strict: bool | None = None
+
+    def for_chat(self) -> JsonObject:
+        return {"type": "function", "function": self.model_dump(exclude={"type"}, exclude_none=True)}
+
+
+class _ToolChoice(BaseModel):
+    type: Annotated[str, only(*_MODES, "function")]
+    name: str | None = None
+
+    def for_chat(self) -> str | JsonObject:
+        return self.type if self.type in _MODES else {"type": "function", "function": {"name": self.name}}
+
+
+class _Format(BaseModel):
+    type: Annotated[str, only("text", "json_object", "json_schema")]
+    name: str | None = None
+    description: str | None = None
+    json_schema: JsonObject | None = Field(None, alias="schema")
+    strict: bool | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.type == "json_schema" and None in (self.name, self.json_schema):
+            raise ValueError("json_schema needs `name` and `schema`")
+        return self
+
+    def for_chat(self) -> JsonObject | None:
+        if self.type == "json_schema":
+            return {"type": self.type, "json_schema": without(_given(self), "type")}
+        return None if self.type == "text" else {"type": self.type}
+
+
+class _Text(BaseModel):
+    format: _Format | None = None
+    verbosity: str | None = None
+
+
+class _Reasoning(BaseModel):
+    effort: str | None = None
+
+
+class ResponsesRequest(AnyRequest):
+    input: list[Item]
+    instructions: str | None = None
+    tools: list[_Tool] | None = None
+    tool_choice: _ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    text: _Text | None = None
+    reasoning: _Reasoning | None = None
+    max_output_tokens: int | None = Field(None, ge=1)
+    top_p: float | None = Field(None, ge=0, le=1)
+    include: list[str] | None = None
+    top_logprobs: int | None = Field(None, ge=0, le=20)
+    metadata: dict[str, str] | None = None
+    user: str | None = None
+    store: bool | None = None  # some clients always ask, and then never read back
+    truncation: Annotated[str, only("disabled")] | None = None
+    n: Literal[1] | None = None
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _as_items(cls, items: object) -> object:
+        if not isinstance(items, str | list):
+            raise ValueError("must be a string or a list of items")
+        return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+    @field_validator("tool_choice", mode="before")
+    @classmethod
+    def _as_object(cls, choice: object) -> object:
+        return {"type": choice} if isinstance(choice, str) else choice
+
+    def repeated(self) -> JsonObject:
+        """What a response says of its request."""
+        choice = self.tool_choice or _ToolChoice(type="auto")
+        as_given = {"instructions", "max_output_tokens", "temperature", "top_p", "top_logprobs", "reasoning"}
+        return self.model_dump(include=as_given) | {
+            "tools": [tool.model_dump() for tool in self.tools or ()],
+            "tool_choice": choice.type if choice.type in _MODES else _given(choice),
+            "parallel_tool_calls": self.parallel_tool_calls is not False,
+            "text": {"format": {"type": "text"}} | _given(self.text or _Text()),
+            "metadata": self.metadata or {},
+            "store": False,
+            "truncation": "disabled",
+            **({"user": self.user} if self.user else {}),
+        }
+
+
+def read_responses_request(body: JsonObject) -> tuple[ResponsesRequest, GuardRequest]:
+    for name, advice in _UNSUPPORTED.items():
+        if body.get(name):
+            raise RequestError(f"{name}: is not supported. {advice}", param=name)
+    fields = read_fields(body, ResponsesRequest)
+    messages = messages_of(fields.instructions, fields.input)
+    if not messages:
+        raise RequestError("input: needs a message.", param="input")
+    unread = without(body, *ResponsesRequest.model_fields, *_UNSUPPORTED, *_WITHOUT_EFFECT)
+    params = unread | {name: value for name, value in _chat_fields(fields).items() if value is not None}
+    rivals = fields.top_logprobs or (0 if _LOGPROBS in (fields.include or ()) else None)
+    return fields, GuardRequest(fields.model, messages, params, fields.abstention, rivals, fields.passages)
+
+
+def _chat_fields(fields: ResponsesRequest) -> JsonObject:
+    text = fields.text or _Text()
+    return _tool_fields(fields) | {
+        "temperature": fields.temperature,
+        "top_p": fields.top_p,
+        "user": fields.user,
+        "max_tokens": fields.max_output_tokens,  # Ollama ignores the newer name
+        "reasoning_effort": fields.reasoning and fields.reasoning.effort,
+        "response_format": text.format and text.format.for_chat(),
+        "verbosity": text.verbosity,
+    }
+
+
+def _tool_fields(fields: ResponsesRequest) -> JsonObject:
+    tools, choice = fields.tools or (), fields.tool_choice
+    if choice and choice.type == "function" and choice.name not in [tool.name for tool in tools]:
+        raise RequestError("tool_choice.name: must name a function in `tools`.", param="tool_choice.name")
+    if choice and choice.type == "required" and not tools:
+        raise RequestError("tool_choice: `required` needs `tools`.", param="tool_choice")
+    if not tools:  # engines refuse an empty list, and a choice among none
+        return {}
+    return {
+        "tools": [tool.for_chat() for tool in tools],
+        "tool_choice": choice and choice.for_chat(),
+        "parallel_tool_calls": fields.parallel_tool_calls,
+    }
+
+
+def _given(fields: BaseModel) -> JsonObject:
+    return fields.model_dump(by_alias=True, exclude_none=True)
