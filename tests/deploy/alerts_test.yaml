@@ -104,7 +104,7 @@ tests:
           - exp_labels: { severity: warning, model_name: saturates }
             exp_annotations: { summary: The abstention rate of saturates has moved to 100%., description: *moved }
 
-  - name: the abstention rate is quiet for a small move, little traffic, a new model and a new replica
+  - name: the abstention rate is quiet for a small move, little traffic, a new model and a move between replicas
     interval: 1m
     input_series:
       - { series: 'demur_fragments_checked_total{model_name="drifts"}', values: 0+100x720 }
@@ -115,11 +115,11 @@ tests:
       - { series: 'demur_fragments_doubtful_total{model_name="idle before"}', values: 0+1x600 680+80x119 }
       - { series: 'demur_fragments_checked_total{model_name="new"}', values: _x420 0+100x300 }
       - { series: 'demur_fragments_doubtful_total{model_name="new"}', values: _x420 0+20x180 3680+80x119 }
-      # Replica b, which doubts much but serves little, takes over a part from a, which restarts.
-      - { series: 'demur_fragments_checked_total{model_name="scaled", instance="a"}', values: 0+100x680 0+90x39 }
-      - { series: 'demur_fragments_doubtful_total{model_name="scaled", instance="a"}', values: 0+20x680 0+14x39 }
-      - { series: 'demur_fragments_checked_total{model_name="scaled", instance="b"}', values: _x600 0+10x120 }
-      - { series: 'demur_fragments_doubtful_total{model_name="scaled", instance="b"}', values: _x600 0+6x120 }
+      # The hard questions move from replica a, which later restarts, to b.
+      - { series: 'demur_fragments_checked_total{model_name="shared", instance="a"}', values: 0+100x680 0+100x39 }
+      - { series: 'demur_fragments_doubtful_total{model_name="shared", instance="a"}', values: 0+30x600 18010+10x79 0+10x39 }
+      - { series: 'demur_fragments_checked_total{model_name="shared", instance="b"}', values: 0+100x720 }
+      - { series: 'demur_fragments_doubtful_total{model_name="shared", instance="b"}', values: 0+10x600 6030+30x119 }
     promql_expr_test:
       - { expr: 'count_over_time(ALERTS{alertstate="firing"}[12h])', eval_time: 12h, exp_samples: [] }
 
