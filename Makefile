@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint install
+.PHONY: serve test test-clients lint install
 
 # Flags for `demur serve` go in ARGS: make serve ARGS="--port 8080"
 serve: install
 	$(BIN)/demur serve $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --ignore tests/clients $(ARGS)
+
+test-clients: .venv-clients/installed
+	.venv-clients/bin/pytest tests/clients $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -22,4 +25,10 @@ install: .venv/installed
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Demur needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[local,eval,train,dev]'
+	touch $@
+
+.venv-clients/installed: pyproject.toml constraints.txt tests/clients/requirements.txt tests/clients/package.json
+	$(PYTHON) -m venv .venv-clients
+	.venv-clients/bin/pip install --constraint constraints.txt --requirement tests/clients/requirements.txt --editable .
+	cd tests/clients && npm install --no-audit --no-fund
 	touch $@

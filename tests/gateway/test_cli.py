@@ -2,8 +2,6 @@
 
 import re
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import httpx2
@@ -11,34 +9,15 @@ import pytest
 from fastapi.responses import JSONResponse
 
 from demur.text.tokens import Token
+from support.command import run, serving
 from support.servers import chat_body, chunk, ending, free_port, stream_of
-
-# Importing torch fails, as it does without the `local` extra.
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from demur.cli.main import main; main()"
-
-
-def command(*arguments):
-    return [sys.executable, "-c", WITHOUT_TORCH, *arguments]
-
-
-def run(*arguments):
-    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=60, check=False)
 
 
 def served(*arguments):
-    """What `serve` says before it is ready, and its response to one request."""
-    with subprocess.Popen(
-        command("serve", "--port", "0", *arguments), stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            said = ""
-            while not (url := re.search(r"Ready.*(http://\S+)", said)):
-                line = process.stderr.readline()
-                assert line, said
-                said += line
-            return said, httpx2.post(f"{url[1]}/chat/completions", json=chat_body(), timeout=30)
-        finally:
-            process.terminate()
+    """What `serve` says, and its response to one request."""
+    with serving(*arguments) as gateway:
+        response = httpx2.post(f"{gateway.url}/chat/completions", json=chat_body(), timeout=30)
+    return gateway.log, response
 
 
 def test_serve_masks_without_torch_and_says_what_it_runs(upstream):

@@ -10,6 +10,11 @@ from support.wire import events_of, recorded, streamed_text, validate
 KEEP_ALL = {"abstention": {"threshold": 0}}
 
 
+@pytest.fixture(autouse=True)
+def recorded_models(vllm):
+    vllm.other_models = ["HuggingFaceTB/SmolLM2-135M-Instruct", "demo"]
+
+
 def streams(name):
     return [
         (json.loads(request), body) for request, _, kind, body in recorded(name) if "event-stream" in kind

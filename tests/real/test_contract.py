@@ -33,10 +33,17 @@ def raw_text(client, question, **fields):
 
 
 @pytest.fixture
-def adapter(client):
-    adapters = [model.id for model in client.models.list() if model.to_dict().get("parent")]
-    assert adapters, "the engine must have an adapter loaded"
-    return adapters[0]
+def last_model(client):
+    """An adapter, on an engine that selects them by name."""
+    return client.models.list().data[-1]
+
+
+@pytest.fixture
+def adapter(last_model):
+    if "max_model_len" not in last_model.to_dict():
+        pytest.skip("llama.cpp and Ollama list no adapters")
+    assert last_model.to_dict().get("parent"), "the engine must have an adapter loaded"
+    return last_model.id
 
 
 def test_a_known_fact_is_left_as_the_engine_wrote_it(client):
@@ -173,6 +180,29 @@ def test_a_json_reply_passes_whole(client):
     assert (message.abstention["status"], message.abstention["reason"]) == ("skipped", "json")
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_a_raw_prompt_is_continued_and_masked(client):
+    def continued(**abstention):
+        prompt = "Question: Who wrote the novel Stoner?\nAnswer: It was written by"
+        fields = {"model": body(client, "")["model"], "temperature": 0, "max_tokens": 12, "logprobs": 2}
+        return client.completions.create(prompt=prompt, extra_body={"abstention": abstention}, **fields)
+
+    annotated, masked = continued(action="annotate").choices[0], continued()
+    guesses = [annotated.text[s["start"] : s["end"]] for s in annotated.abstention["spans"] if s["doubtful"]]
+    assert guesses
+    assert "".join(annotated.logprobs.tokens).startswith(annotated.text)
+    assert "[Uncertain]" in masked.choices[0].text
+    assert not any(guess in masked.to_json() for guess in guesses)
+
+
+def test_a_response_says_what_a_chat_does(client):
+    fields = {"instructions": "Answer in one short sentence.", "temperature": 0, "max_output_tokens": 24}
+    with client.responses.stream(model=body(client, "")["model"], input=OBSCURE, **fields) as stream:
+        text = "".join(event.delta for event in stream if event.type == "response.output_text.delta")
+    assert text == ask(client, OBSCURE).choices[0].message.content
+    assert "[Uncertain]" in text
+
+
 def test_model_selects_an_adapter(client, adapter):
     def confidence(**fields):
         return ask(client, OBSCURE, **fields).choices[0].message.abstention["confidence"]
@@ -193,8 +223,8 @@ def test_concurrent_requests_get_what_they_would_alone(client, adapter):
     assert together == [raw_text(client, max_tokens=12, **request) for request in requests]
 
 
-def test_taa_reads_the_models_ratings(client, adapter):
-    completion = ask(client, OBSCURE, {"method": "taa", "action": "annotate"}, model=adapter)
+def test_taa_reads_the_models_ratings(client, last_model):
+    completion = ask(client, OBSCURE, {"method": "taa", "action": "annotate"}, model=last_model.id)
     report = completion.choices[0].message.abstention
     assert (report["status"], report["method"]) == ("checked", "taa")
     assert report["spans"]
@@ -202,8 +232,8 @@ def test_taa_reads_the_models_ratings(client, adapter):
 
 
 @pytest.mark.parametrize("method", ["p_true", "consistency"])
-def test_a_costly_signal_rates_the_reply(client, adapter, method):
-    completion = ask(client, KNOWN, {"method": method, "action": "annotate"}, model=adapter)
+def test_a_costly_signal_rates_the_reply(client, last_model, method):
+    completion = ask(client, KNOWN, {"method": method, "action": "annotate"}, model=last_model.id)
     report = completion.choices[0].message.abstention
     assert (report["status"], report["method"], report["reason"]) == ("checked", method, None)
     assert 0 < report["confidence"] < 1

@@ -13,7 +13,7 @@ from trl import SFTTrainer
 from typer.testing import CliRunner
 
 from demur.cli.main import app
-from demur.config.adapters import adapters_of, read_adapter
+from demur.config.adapters import adapters_of, lora_flags, read_adapter
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.core.errors import ConfigError
 from demur.halt.encoding import ChatEncoder
@@ -145,6 +145,6 @@ def test_the_papers_preset_adapts_every_layer_and_says_what_vllm_needs(built, to
 def test_the_shipped_adapter_is_for_the_default_model_and_fits_vllms_defaults():
     adapter = adapters_of(Settings())["halt"]
     assert (adapter.base_model, adapter.card.style) == (DEFAULT_MODEL, "halt")
-    assert "--max-lora-rank" not in adapter.vllm_flags()
+    assert "--max-lora-rank 16" in " ".join(lora_flags([adapter]))
     assert sum(path.stat().st_size for path in adapter.path.iterdir()) <= 10_000_000
     assert not adapters_of(Settings(model=SMALL_MODEL))

@@ -88,6 +88,24 @@ def stream_of(script):
     return [chunk({"role": "assistant", "content": ""}), *text_chunks(script), *ending()]
 
 
+def as_raw_chunk(step):
+    """A chat's chunk, as vLLM would send it for a raw prompt."""
+    if '"delta"' not in step:
+        return step
+    payload = json.loads(step.removeprefix("data: "))
+    for choice in payload["choices"]:
+        choice["text"] = choice.pop("delta").get("content") or ""
+        if entries := (choice["logprobs"] or {}).get("content"):
+            choice["logprobs"] = {
+                "tokens": [entry["token"] for entry in entries],
+                "token_logprobs": [entry["logprob"] for entry in entries],
+                "top_logprobs": [
+                    {r["token"]: r["logprob"] for r in entry["top_logprobs"]} for entry in entries
+                ],
+            }
+    return event(payload | {"object": "text_completion"})
+
+
 class FakeVllm:
     """`reply` is a Response, or a list of raw events, pauses in seconds, HANG and exceptions.
 
@@ -98,39 +116,50 @@ class FakeVllm:
         self.reset()
         self.app = FastAPI()
         self.app.post("/v1/chat/completions")(self._chat)
+        self.app.post("/v1/completions")(self._completion)
         self.app.get("/v1/models")(self._models)
 
     def reset(self):
         self.reply = stream_of(STONER)
         self.probe_reply = stream_of("The Nile is long.")
+        self.owner = "vllm"
+        self.other_models = []
         self.requests = []
         self.headers = {}
         self.open_streams = 0
 
     async def _models(self):
         base = {"id": MODEL, "created": 1, "root": "/secret/base", "parent": None, "max_model_len": 2048}
-        return {"data": [base, {"id": "tuned", "created": 1, "root": "/secret/tuned", "parent": MODEL}]}
+        tuned = {"id": "tuned", "created": 1, "root": "/secret/tuned", "parent": MODEL}
+        listed = [base, tuned, *({"id": name} for name in self.other_models)]
+        return {"data": [model | {"owned_by": self.owner} for model in listed]}
+
+    async def _completion(self, request: Request):
+        return await self._answer(request, as_raw_chunk)
 
     async def _chat(self, request: Request):
+        return await self._answer(request, str)
+
+    async def _answer(self, request, shape):
         body = await request.json()
         reply = self.probe_reply
-        if not is_probe(body["messages"]):
+        if "prompt" in body or not is_probe(body["messages"]):
             reply, self.headers = self.reply, dict(request.headers)
             self.requests.append(body)
         if callable(reply) and not isinstance(reply, Response):
             reply = reply(body)
         if isinstance(reply, Response):
             return reply
-        return StreamingResponse(self._play(reply), media_type="text/event-stream")
+        return StreamingResponse(self._play(reply, shape), media_type="text/event-stream")
 
-    async def _play(self, steps):
+    async def _play(self, steps, shape):
         self.open_streams += 1
         try:
             for step in steps:
                 if isinstance(step, Exception):
                     raise step
                 if isinstance(step, str):
-                    yield step
+                    yield shape(step)
                 else:
                     await asyncio.sleep(60 if step is HANG else step)
         finally:

@@ -1,12 +1,15 @@
+import asyncio
 from pathlib import Path
 
 import pytest
 
 from demur.config.loading import load_settings
-from demur.config.routes import find_route
 from demur.core.errors import ConfigError, RequestError, UnknownModelError
 from demur.core.prompts import Prompts
+from demur.engines.opening import Engines
+from demur.guard.catalog import Catalog
 from demur.policy.policy import DEFAULT_THRESHOLDS, Policy, PolicyChanges
+from support.script import ScriptedEngine
 
 NAMED = """
 threshold = 0.4
@@ -98,9 +101,13 @@ def test_a_bad_prompt_is_named(tmp_path, name, text):
         Prompts(tmp_path)
 
 
+def route_of(settings, name, changes=None):
+    return asyncio.run(Catalog(Engines(ScriptedEngine()), settings).route(name, changes))[0]
+
+
 def test_a_named_model_builds_on_the_defaults_and_a_request_on_both():
     settings = loaded(NAMED)
-    route = find_route(settings, "careful", "base", PolicyChanges(adaptive=False))
+    route = route_of(settings, "careful", PolicyChanges(adaptive=False))
     assert (route.engine_model, route.policy) == ("tuned", Policy("cut", "logprob", 0.4, adaptive=False))
     assert route.with_defaults({"temperature": None}) == {"temperature": 0, "max_tokens": 50}
     own = {"temperature": 1, "max_completion_tokens": 9}
@@ -109,7 +116,7 @@ def test_a_named_model_builds_on_the_defaults_and_a_request_on_both():
 
 def test_a_threshold_does_not_carry_over_to_another_method():
     assert (
-        find_route(loaded(NAMED), "base", "base", PolicyChanges(method="taa")).policy.threshold
+        route_of(loaded(NAMED), "base", PolicyChanges(method="taa")).policy.threshold
         == DEFAULT_THRESHOLDS["taa"]
     )
 
@@ -120,11 +127,11 @@ def test_a_threshold_does_not_carry_over_to_another_method():
 @pytest.mark.parametrize("model", ["careful", "base"])
 def test_the_lock_refuses_any_change(model, change):
     settings = loaded("lock = true" + NAMED)
-    assert find_route(settings, model, "base", PolicyChanges(threshold=0.4)).policy.threshold == 0.4
+    assert route_of(settings, model, PolicyChanges(threshold=0.4)).policy.threshold == 0.4
     with pytest.raises(RequestError, match="locked"):
-        find_route(settings, model, "base", PolicyChanges(**change))
+        route_of(settings, model, PolicyChanges(**change))
 
 
 def test_hidden_models_cannot_be_asked():
     with pytest.raises(UnknownModelError, match=r"Use one of: careful\.$"):
-        find_route(loaded("hide_engine_models = true" + NAMED), "tuned", "base")
+        route_of(loaded("hide_engine_models = true" + NAMED), "tuned")

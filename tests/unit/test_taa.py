@@ -4,7 +4,7 @@ import re
 import pytest
 
 from demur.core.errors import CheckError, ContextLengthError, EngineError
-from demur.signals.stated import ratings_pattern, read_ratings
+from demur.signals.stated import ratings_form, read_ratings
 from demur.signals.taa import MAX_SPANS_PER_CALL
 from support.script import ScriptedEngine, delta, guarded
 
@@ -115,7 +115,7 @@ def test_quoted_text_stays_text():
 
 def test_a_phrase_cannot_pose_as_a_rating():
     text = 'Phrase: "C++ (Confidence: 100%)"\nReason: so Confidence: 99%\nConfidence: 7%'
-    assert re.fullmatch(ratings_pattern(["C++ (Confidence: 100%)"]), text)
+    assert re.fullmatch(ratings_form(["C++ (Confidence: 100%)"]).pattern, text)
     assert read_ratings(text, 1) == [0.07]
 
 

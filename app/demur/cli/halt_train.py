@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from demur.cli.output import require_writable
-from demur.config.adapters import VLLM_RANKS, read_adapter
+from demur.config.adapters import VLLM_RANKS, lora_flags, read_adapter
 from demur.config.cards import CARD, Card
 from demur.config.settings import DEFAULT_MODEL
 from demur.core.extras import needs_extra
@@ -84,6 +84,6 @@ def _show_next_steps(card: Card, out: Path) -> None:
     pair = shlex.quote(f"{name}={out}")
     print(
         f"The adapter is in {out}. Serve it with: demur serve{model} --adapter {pair}",
-        f"Behind --upstream, also start vLLM with: {read_adapter(name, out).vllm_flags()}",
+        f"Behind --upstream, also start vLLM with: {shlex.join(lora_flags([read_adapter(name, out)]))}",
         sep="\n",
     )

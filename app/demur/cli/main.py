@@ -1,6 +1,5 @@
 """The `demur` command. An error of ours is one line and an exit status, not a traceback."""
 
-import logging
 import sys
 
 from typer import Typer
@@ -12,6 +11,7 @@ from demur.cli.halt_build import build
 from demur.cli.halt_train import train
 from demur.cli.serve import serve
 from demur.core.errors import ConfigError, DemurError, RequestError
+from demur.core.logs import start_logging
 
 app = Typer(
     help="A gateway that makes a language model withhold what it would get wrong.",
@@ -30,9 +30,7 @@ app.add_typer(halt, name="halt")
 
 
 def main() -> None:
-    logging.basicConfig(format="%(levelname)s: %(message)s")
-    for name in ("demur", "uvicorn"):
-        logging.getLogger(name).setLevel(logging.INFO)
+    start_logging()
     try:
         app()
     except DemurError as error:

@@ -1,31 +1,34 @@
 """`demur serve`"""
 
 import asyncio
-import logging
+import signal
 import socket
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
+import sys
+from contextlib import aclosing, suppress
 from typing import Annotated
 
-import uvicorn
-from typer import Option
+from typer import Argument, Option
 
 from demur.cli import options
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
+from demur.core.logs import start_logging
 from demur.engines.opening import Engines, open_engines
-from demur.gateway.app import create_app
+from demur.engines.remote.vllm_process import Vllm, running_vllm
+from demur.gateway.server import bound, serve_until_cancelled
 from demur.guard.guard import Guard
 from demur.guard.startup import check_and_describe
 
-log = logging.getLogger(__name__)
-
-GRACE_SECONDS = 20  # for open requests, once the process is told to stop
-
 
 def serve(
+    vllm_flags: Annotated[
+        list[str] | None, Argument(metavar="[-- VLLM FLAGS]", help="With --vllm, more flags for it.")
+    ] = None,
     model: options.Model = None,
     upstream: options.Upstream = None,
+    vllm: Annotated[
+        bool, Option("--vllm", help="Start vLLM with the model and the adapters.", rich_help_panel="Engine")
+    ] = False,
     adapters: options.Adapters = None,
     checker: options.Checker = None,
     profile: options.ProfileOption = None,
@@ -34,42 +37,59 @@ def serve(
     config: options.Config = None,
     host: Annotated[str | None, Option(help="The address to bind, 127.0.0.1 by default.")] = None,
     port: Annotated[int | None, Option(help="The port, 8000 by default.")] = None,
+    allow_no_key: Annotated[
+        bool, Option("--allow-no-key", help="Bind beyond loopback though DEMUR_API_KEYS is not set.")
+    ] = False,
 ) -> None:
     """Serve the OpenAI API, with doubtful facts withheld."""
     flags = {"profile": profile, "method": method, "threshold": threshold, "host": host, "port": port}
-    settings = options.settings_from(config, model, upstream, adapters, checker, flags)
+    switches = {"vllm": vllm or None, "vllm_flags": vllm_flags or None, "allow_no_key": allow_no_key or None}
+    settings = options.settings_from(config, model, upstream, adapters, checker, flags | switches)
+    if vllm_flags and not settings.vllm:
+        raise ConfigError(f"{vllm_flags[0]!r} is no option of Demur's. Flags for vLLM need --vllm.")
+    is_for_a_person = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
+    start_logging(as_json=not is_for_a_person)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's first process has no default for it
     # The port first, so that nobody waits for a download only to hear that it is taken.
-    with _bound(settings) as listener:
-        asyncio.run(_run(open_engines(settings), settings, listener))
+    with bound(settings) as listener, suppress(asyncio.CancelledError):
+        if settings.vllm:
+            asyncio.run(_with_vllm(settings, listener))
+        else:
+            asyncio.run(_alone(open_engines(settings), settings, listener))
 
 
-async def _run(engines: Engines, settings: Settings, listener: socket.socket) -> None:
+async def _alone(engines: Engines, settings: Settings, listener: socket.socket) -> None:
+    _stop_on_signals()
+    await _serve(engines, settings, listener)
+
+
+async def _with_vllm(settings: Settings, listener: socket.socket) -> None:
+    async def in_front_of(vllm: Vllm) -> None:
+        await vllm.until_it_answers()
+        await _serve(open_engines(vllm.settings), vllm.settings, listener)
+
+    async def watch(vllm: Vllm) -> None:
+        raise await vllm.death()
+
+    _stop_on_signals()
+    async with running_vllm(settings) as vllm:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(in_front_of(vllm))
+                tasks.create_task(watch(vllm))
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+
+async def _serve(engines: Engines, settings: Settings, listener: socket.socket) -> None:
     async with aclosing(engines):
         guard = Guard(engines, settings)
         await check_and_describe(guard)
-        app = create_app(guard)
-        config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS)
-        with _port_faults(settings):
-            listener.listen()
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        log.info("Ready. Point an OpenAI client at http://%s:%d/v1", host, listener.getsockname()[1])
-        await uvicorn.Server(config).serve([listener])
+        await serve_until_cancelled(guard, listener)
 
 
-def _bound(settings: Settings) -> socket.socket:
-    with _port_faults(settings):
-        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
-        family, kind, protocol, _, address = found[0]
-        listener = socket.socket(family, kind, protocol)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(address)
-    return listener
-
-
-@contextmanager
-def _port_faults(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        where = f"{settings.host}:{settings.port}"
-        raise ConfigError(f"Cannot listen on {where}: {error.strerror}. See --host and --port.") from None
+def _stop_on_signals() -> None:
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)

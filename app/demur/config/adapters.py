@@ -1,7 +1,8 @@
 """What can be known of an adapter from its folder."""
 
 import hashlib
-import shlex
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,16 +38,6 @@ class Adapter:
         """Whether the names agree, but for where the model is kept."""
         return not self.base_model or Path(self.base_model).name.lower() == Path(model).name.lower()
 
-    def vllm_flags(self) -> str:
-        limit = next((limit for limit in VLLM_RANKS if limit >= self.rank), None)
-        if limit is None:
-            raise ConfigError(
-                f"Adapter {self.name!r} has rank {self.rank}, and vLLM takes at most {VLLM_RANKS[-1]}. "
-                "Train it again with a lower --rank."
-            )
-        raised = f" --max-lora-rank {limit}" if limit > VLLM_RANKS[0] else ""
-        return f"--enable-lora --lora-modules {shlex.quote(f'{self.name}={self.path}')}{raised}"
-
     def training_prompts(self) -> set[str]:
         """Their digests."""
         path = self.path / TRAINED_ON
@@ -59,6 +50,29 @@ class Adapter:
             with path.open("rb") as weights:
                 digest.update(hashlib.file_digest(weights, "sha256").digest())
         return digest.hexdigest()
+
+
+def lora_flags(adapters: Sequence[Adapter]) -> list[str]:
+    """For vLLM. By default it takes rank 16, and has one adapter wait for another."""
+    if not adapters:
+        return []
+    widest = max(adapters, key=lambda adapter: adapter.rank)
+    if (limit := next((limit for limit in VLLM_RANKS if limit >= widest.rank), None)) is None:
+        raise ConfigError(
+            f"Adapter {widest.name!r} has rank {widest.rank}, and vLLM takes at most {VLLM_RANKS[-1]}. "
+            "Train it again with a lower --rank."
+        )
+    modules = (
+        json.dumps({"name": a.name, "path": str(a.path)}) if _is_odd(a) else f"{a.name}={a.path}"
+        for a in adapters
+    )
+    flags = ["--enable-lora", "--lora-modules", *modules]
+    return [*flags, "--max-lora-rank", str(limit), "--max-loras", str(len(adapters))]
+
+
+def _is_odd(adapter: Adapter) -> bool:
+    """Whether vLLM would misread it as NAME=PATH."""
+    return any(mark in f"{adapter.name}{adapter.path}" for mark in "=,")
 
 
 def read_adapter(name: str, path: Path, *, is_shipped: bool = False) -> Adapter:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from demur.config.settings import NamedModel, Settings
-from demur.core.errors import RequestError, UnknownModelError
+from demur.core.errors import RequestError
 from demur.core.json import JsonObject
 from demur.policy.policy import Fitted, Halt, Policy, PolicyChanges
 
@@ -24,25 +24,14 @@ class Route:
         }
 
 
-def find_target(settings: Settings, name: str, fallback: str) -> tuple[str, NamedModel]:
-    """The engine model behind a name. `fallback` is the one for a named model that gives none."""
-    named = settings.models.get(name)
-    if named is None:
-        if settings.hide_engine_models:
-            raise UnknownModelError(name, list(settings.models))
-        named = NamedModel(model=name)
-    return named.model or fallback, named
-
-
 def find_route(
     settings: Settings,
-    name: str,
-    fallback: str,
+    model: str,
+    named: NamedModel,
     changes: PolicyChanges | None = None,
     fitted: Fitted | None = None,
     halt: Halt | None = None,
 ) -> Route:
-    model, named = find_target(settings, name, fallback)
     default = Policy.default(fitted, halt)
     # An adapter's base model is served beside it, and keeps its own method.
     suits = halt or settings.method != "unsure"

@@ -1,9 +1,12 @@
 """Every setting, with its default. docs/configuration.md says what each does."""
 
+import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, DirectoryPath, Field, HttpUrl, SecretStr, field_validator, model_validator
+from pydantic_core import from_json
+from pydantic_settings import NoDecode
 
 from demur.policy.policy import MARKER, PolicyChanges
 from demur.text.abstention import Style
@@ -39,10 +42,19 @@ class Settings(PolicyChanges):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     heartbeat: float = Field(10, gt=0)
+    grace: float = Field(20, ge=0)
+    max_requests: int = Field(2048, ge=1)
+    api_keys: Annotated[list[SecretStr], NoDecode] = Field(default_factory=list)
+    allow_no_key: bool = False
+    cors_origins: Annotated[list[str], NoDecode] = Field(default_factory=list)
+    playground: bool = True
+    log_format: Literal["auto", "json", "text"] = "auto"
 
     model: str | None = None
     upstream: HttpUrl | None = None
     upstream_key: SecretStr | None = None
+    vllm: bool = False
+    vllm_flags: list[str] = Field(default_factory=list)
     connect_timeout: float = Field(5, gt=0)
     idle_timeout: float = Field(120, gt=0)
     adapters: dict[str, Path] = Field(default_factory=dict)
@@ -95,8 +107,34 @@ class Settings(PolicyChanges):
             raise ValueError("must be printable ASCII")
         return SecretStr(text) if text else None
 
+    @field_validator("api_keys", "cors_origins", mode="before")
+    @classmethod
+    def _as_list(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if value.lstrip().startswith("["):
+            return from_json(value)
+        return re.findall(r"[^,\s]+", value) or [""]
+
+    @field_validator("api_keys")
+    @classmethod
+    def _are_keys(cls, keys: list[SecretStr]) -> list[SecretStr]:
+        if not all(re.fullmatch(r"[!-~]+", key.get_secret_value()) for key in keys):
+            raise ValueError("each must be printable ASCII, not empty and without spaces")
+        return keys
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _are_origins(cls, origins: list[str]) -> list[str]:
+        origins = [origin.lower().removesuffix("/") for origin in origins]  # as a browser sends them
+        if not all(re.fullmatch(r"\*|[a-z-]+://[^/*\s]+", origin) for origin in origins):
+            raise ValueError("each must be like https://chat.example.com, with no path, or *")
+        return origins
+
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
+        if self.vllm and self.upstream:
+            raise ValueError("`vllm` starts an engine, and `upstream` names one that runs. Give only one.")
         if self.checker_upstream and not self.checker:
             raise ValueError("checker_upstream needs `checker`, the name of the model to ask there.")
         if self.hide_engine_models and not self.models:

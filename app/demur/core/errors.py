@@ -17,9 +17,12 @@ class DemurError(Exception):
         status: int | None = None,
         code: str | None = None,
         retry_after: str | None = None,
+        quoting: str = "",
     ) -> None:
-        super().__init__(message)
-        self.message = message
+        """`quoting` is the engine's own message. It may repeat a prompt, so the log gets `own_words`."""
+        self.own_words = message
+        self.message = f"{message} {quoting}".strip()
+        super().__init__(self.message)
         self.param = param
         self.status = status or self.status
         self.code = code or self.code

@@ -8,6 +8,8 @@ from demur.core.json import JsonObject
 from demur.core.messages import Message
 from demur.text.tokens import Token
 
+NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}  # in vLLM's terms
+
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
@@ -15,6 +17,7 @@ class ModelInfo:
     created: int
     parent: str | None = None  # an adapter's base model
     context_length: int | None = None
+    continues_replies: bool = True  # it honours `continue_final_message`
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,10 @@ class Generation:
     top_logprobs: int | None = None  # None asks for no logprobs at all
     pattern: str | None = None  # a regular expression that the reply must match
     running_usage: bool = False  # count tokens along the way, since the reader may stop before the end
+    prompt: str | None = None  # a raw one, to be continued in place of the messages
+    schema: JsonObject | None = (
+        None  # in place of `pattern`, for an engine that can only hold a reply to JSON
+    )
 
     @property
     def choices(self) -> int:

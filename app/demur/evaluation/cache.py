@@ -63,7 +63,9 @@ class CachedEngine:
         async with self._lock:
             if generation.model not in self._editions:
                 self._editions[generation.model] = await self._edition(generation.model)
-        return [self._editions[generation.model], without(asdict(generation), "running_usage")]
+        assert generation.prompt is None
+        asked = without(asdict(generation), "running_usage", "prompt", "schema")
+        return [self._editions[generation.model], asked]
 
     async def _edition(self, model: str) -> int | str:
         """Which of the models that have had this name it is. New weights must not get old replies."""

@@ -1,26 +1,62 @@
 """The routes."""
 
 from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
 
 from demur.core.errors import DemurError, EngineUnavailableError, RequestError, UnknownModelError
 from demur.core.json import JsonObject
 from demur.engines.protocol import ModelInfo
+from demur.gateway import playground
+from demur.gateway.admission import Admission, Admit
 from demur.gateway.body import read_body
-from demur.gateway.chat import chat_completion
-from demur.gateway.errors import error_response, reported
+from demur.gateway.dialects.chat import chat_completion
+from demur.gateway.dialects.completions import completion
+from demur.gateway.dialects.responses.reply import model_response
+from demur.gateway.errors import error_response
+from demur.gateway.keys import RequireKey
+from demur.gateway.metrics import Metrics
+from demur.gateway.observer import CLIENT_LEFT, Observer
 from demur.guard.guard import Guard
 
 
-def create_app(guard: Guard) -> FastAPI:
+def create_app(guard: Guard, admission: Admission | None = None) -> ASGIApp:
+    settings = guard.settings
+    admission = admission or Admission(settings.max_requests)
+    metrics = Metrics(guard.catalog, admission)
+    app: ASGIApp = Admit(_routes(guard, metrics, admission), admission)
+    if settings.api_keys:
+        app = RequireKey(app, settings.api_keys)
+    if settings.cors_origins:  # outside the keys, since a preflight has none
+        app = CORSMiddleware(
+            app,
+            allow_origins=settings.cors_origins,
+            allow_methods=("GET", "POST"),
+            allow_headers=("*",),
+            expose_headers=("retry-after", "x-request-id", "x-should-retry"),
+        )
+    return Observer(app, guard, metrics)
+
+
+def _routes(guard: Guard, metrics: Metrics, admission: Admission) -> FastAPI:
     app = FastAPI(title="Demur", openapi_url=None)
     for kind in (DemurError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _on_error)
 
     @app.post("/v1/chat/completions")
     async def chat(request: Request) -> Response:
-        return await chat_completion(guard, await read_body(request))
+        return await chat_completion(request.state.exchange, await read_body(request))
+
+    @app.post("/v1/completions")
+    async def completions(request: Request) -> Response:
+        return await completion(request.state.exchange, await read_body(request))
+
+    @app.post("/v1/responses")
+    async def responses(request: Request) -> Response:
+        return await model_response(request.state.exchange, await read_body(request))
 
     @app.get("/v1/models")
     async def models() -> JsonObject:
@@ -39,12 +75,19 @@ def create_app(guard: Guard) -> FastAPI:
 
     @app.get("/ready")
     async def ready() -> JsonObject:
+        admission.require_running()
         try:
             await guard.catalog.refresh()
         except DemurError as error:
-            raise EngineUnavailableError(error.message) from error
+            raise EngineUnavailableError(error.own_words) from error
         return {"status": "ready"}
 
+    @app.get("/metrics")
+    async def scrape() -> Response:
+        return Response(await metrics.scrape(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    if guard.settings.playground:
+        app.include_router(playground.router)
     return app
 
 
@@ -55,11 +98,14 @@ def _model(info: ModelInfo) -> JsonObject:
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
+    headers: dict[str, str] = {}
     if isinstance(error, HTTPException):
         hint = "" if request.url.path.startswith("/v1/") else " A client's base URL must end in /v1."
+        headers.update(error.headers or {})
         message = f"{error.detail}: {request.method} {request.url.path}.{hint}"
-        response = error_response(RequestError(message, status=error.status_code))
-        response.headers.update(error.headers or {})
-        return response
-    is_cut_short = isinstance(error, ClientDisconnect)
-    return error_response(RequestError("The request's body broke off.") if is_cut_short else reported(error))
+        error = RequestError(message, status=error.status_code)
+    elif isinstance(error, ClientDisconnect):
+        error = RequestError("The request's body broke off.", status=CLIENT_LEFT)
+    response = error_response(request.state.exchange.failed(error))
+    response.headers.update(headers)
+    return response

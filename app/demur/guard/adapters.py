@@ -1,10 +1,11 @@
 """Which of an engine's models are HALT adapters, and whether they sit on the right base model."""
 
 import logging
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from demur.config.adapters import Adapter, adapters_of
+from demur.config.adapters import Adapter, adapters_of, lora_flags
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
 from demur.engines.fingerprint import is_identical
@@ -42,7 +43,7 @@ class Adapters:
             if adapter.name not in known:
                 raise ConfigError(
                     f"The engine has no adapter {adapter.name!r}. It has: {', '.join(known)}. "
-                    f"Start vLLM with: {adapter.vllm_flags()}"
+                    f"Start vLLM with: {shlex.join(lora_flags([adapter]))}"
                 )
             if (base := known[adapter.name].parent) and not await self._fits(adapter, base):
                 self._refuse(adapter, base)

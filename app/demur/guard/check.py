@@ -1,6 +1,7 @@
 """Checks one choice: claims in, edited text and a report out."""
 
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from demur.core.errors import CheckError
 from demur.guard.logprobs import HeldLogprobs
 from demur.guard.plan import Plan
 from demur.guard.requests import skip_refused
-from demur.guard.trace import Rated, Trace
+from demur.guard.trace import Decision, Rated, Trace
 from demur.policy.actions import editor_for
 from demur.policy.decision import Decider
 from demur.policy.report import Calibration, Note, Report, ReportedSpan, SkipReason, unchecked_report
@@ -119,7 +120,14 @@ class Check:
         for claim, ratings in zip(claims, assessment.ratings, strict=True):
             self._claim_count += bool(claim.spans)
             self._trace.note(Rated(claim, ratings, assessment.uncertainty))
-            edit = self._editor.edit(claim, self._decider.decide(claim, ratings, assessment.uncertainty))
+            marks = self._decider.decide(claim, ratings, assessment.uncertainty)
+            edit = self._editor.edit(claim, marks)
+            if marks and not self._skip:
+                weakest = min(marks, key=lambda mark: (not mark.doubtful, mark.confidence))
+                decision = Decision(
+                    weakest.confidence, weakest.threshold, weakest.doubtful, bool(edit.removed)
+                )
+                self._trace.decisions.append(decision)
             self._spans += (
                 ReportedSpan(
                     self._length + m.start,
@@ -143,13 +151,17 @@ class Check:
         # A reply in JSON is skipped, so a check that could not be made must not fail it.
         if not self._failure and self._kinds != {Kind.JSON}:
             reasoned, self._reasoned = self._reasoned, []
+            began = time.perf_counter()
             try:
                 return await self._signal.assess(claims, reasoned)
             except CheckError as error:
+                self._trace.has_failed = True
                 if self._settings.on_failure == "error":
                     raise
-                log.warning("A reply passes unchecked: %s", error.message)
+                log.warning("A reply passes unchecked: %s", error.own_words)
                 self._failure = error.message
+            finally:
+                self._trace.check_seconds += time.perf_counter() - began
         return Assessment([()] * len(claims))
 
     def _counted(self, text: str) -> str:

@@ -25,6 +25,7 @@ class Release:
 class ChoiceGuard:
     def __init__(self, plan: Plan, signal_or_skip: Signal | SkipReason, trace: Trace) -> None:
         self._plan = plan
+        self._trace = trace
         self._shows_reasoning = plan.settings.show_reasoning or not plan.policy.enforces
         holds_logprobs = plan.policy.enforces and plan.top_logprobs is not None
         self._logprobs = HeldLogprobs(plan.top_logprobs or 0) if holds_logprobs else None
@@ -98,6 +99,8 @@ class ChoiceGuard:
     def _released(self, delta: Delta) -> Release:
         if not delta.finish_reason:
             return Release(delta)
-        if isinstance(self._check, Report):
-            return Release(delta, self._check)
-        return Release(delta, self._check.report(self._shown_thinking, called_tools=self._called_tools))
+        report = self._check
+        if isinstance(report, Check):
+            report = report.report(self._shown_thinking, called_tools=self._called_tools)
+        self._trace.report = report
+        return Release(delta, report)

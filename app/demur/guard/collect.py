@@ -40,8 +40,11 @@ def _joined(releases: list[Release]) -> Release:
 
 def _whole_calls(pieces: Iterable[JsonObject]) -> list[JsonObject]:
     calls: dict[object, list[JsonObject]] = defaultdict(list)
+    ids: dict[object, object] = {}
     for piece in pieces:
-        calls[piece.get("index")].append(piece)
+        index = piece.get("index")
+        ids[index] = piece.get("id") or ids.get(index)  # some servers give every call the index 0
+        calls[index, ids[index]].append(piece)
     whole = []
     for call in calls.values():
         merged = without(_merged(call), "index")

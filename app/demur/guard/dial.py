@@ -86,16 +86,19 @@ class Dial:
 
     def _continuation(self, lookout: Lookout) -> Generation:
         assert lookout.way_on
-        messages, params = list(self._generation.messages), self._generation.params
-        is_continued = params.get("continue_final_message") and messages[-1]["role"] == "assistant"
-        start = (text_of(messages.pop()) if is_continued else "") + lookout.text + lookout.way_on.text
+        generation, start = self._generation, lookout.text + lookout.way_on.text
         written = lookout.written + len(lookout.way_on.tokens)
         limits = {name: max(1, limit - written) for name, limit in self._limits().items()}
-        continuing = {"continue_final_message": True, "add_generation_prompt": False}
+        params = without(generation.params, "n", "min_tokens") | limits
+        if generation.prompt is not None:
+            return replace(generation, prompt=generation.prompt + start, params=params, running_usage=True)
+        messages = list(generation.messages)
+        if params.get("continue_final_message") and messages[-1]["role"] == "assistant":
+            start = text_of(messages.pop()) + start
         return replace(
-            self._generation,
+            generation,
             messages=[*messages, {"role": "assistant", "content": start}],
-            params=without(params, "n", "min_tokens") | limits | continuing,
+            params=params | {"continue_final_message": True, "add_generation_prompt": False},
             running_usage=True,
         )
 

@@ -1,5 +1,7 @@
 """Runs a request through its engine and its policy. Every reply, streamed or not, takes this path."""
 
+import math
+import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -18,7 +20,7 @@ from demur.guard.history import without_dead_ends, without_markers, without_repo
 from demur.guard.plan import Plan, make_plan
 from demur.guard.requests import GuardRequest, forced_format, prefill_of, refuse_uncheckable, skip_refused
 from demur.guard.signals import SignalMaker, Signals
-from demur.guard.trace import Trace
+from demur.guard.trace import ReplyTrace, Trace
 from demur.policy.report import SkipReason
 from demur.signals.asking import Spending
 from demur.signals.logprob import TOP_LOGPROBS
@@ -34,43 +36,53 @@ class Guard:
         self._engine = engines.served
         self.prompts = Prompts(settings.prompts)
         self.signals = Signals(engines, settings, self.prompts, self.catalog)
-        self._logprobs_are_sound = False
+        self._probed: dict[str, tuple[str | None, float]] = {}  # each model's fault, and until when it holds
 
-    async def probe(self) -> str | None:
-        """Why the engine's logprobs are of no use, if they are not. Only a pass is remembered."""
-        if self._logprobs_are_sound:
-            return None
-        fault = await logprob_fault(self._engine, await self.catalog.default_model(), self.prompts)
-        self._logprobs_are_sound = fault is None
+    async def probe(self, model: str | None = None) -> str | None:
+        """Why the model's logprobs are of no use, if they are not."""
+        model = model or await self.catalog.default_model()
+        fault, until = self._probed.get(model, (None, -math.inf))
+        if time.monotonic() >= until:
+            fault = await logprob_fault(self._engine, model, self.prompts)
+            self._probed[model] = (
+                fault,
+                time.monotonic() + (self.settings.probe_interval if fault else math.inf),
+            )
         return fault and (
-            f"The engine {fault}, so a method that reads them cannot work. "
-            "`taa` and `consistency` need no logprobs."
+            f"For {model}, the engine {fault}, so a method that reads them cannot work. "
+            "`consistency` and `taa` need no logprobs: try --method consistency."
         )
 
     async def plan(self, request: GuardRequest) -> Plan:
         route, match = await self.catalog.route(request.model, request.abstention)
         return make_plan(request, self._generation(request, route), route, match, self.settings)
 
-    async def reply(self, request: GuardRequest) -> AsyncGenerator[GuardEvent, None]:
+    async def reply(
+        self, request: GuardRequest, traced: ReplyTrace | None = None
+    ) -> AsyncGenerator[GuardEvent, None]:
         """The first event comes once the engine has accepted the request. Closing this aborts it."""
-        plan = await self.plan(request)
+        traced = traced or ReplyTrace()
+        traced.model, _ = await self.catalog.target(request.model)
+        plan = traced.plan = await self.plan(request)
         generation, fault = plan.generation, None
         skip = self._skip_reason(plan, request)
         # Costly methods want logprobs too, for when their budget is spent.
         is_read = not skip or (skip == "not_factual" and plan.turns_dial)
-        if is_read and not (fault := await self.probe()):
+        if is_read and not (fault := await self.probe(generation.model)):
             generation = replace(generation, top_logprobs=max(TOP_LOGPROBS, request.top_logprobs or 0))
         if skip or not self.signals.need_logprobs(plan.policy.method, plan.profile):
             fault = None
+        spendings = [Spending(self.settings.max_check_calls) for _ in range(generation.choices)]
+        traced.choices = [Trace(spending, has_failed=bool(fault)) for spending in spendings]
         if fault and self.settings.on_failure == "error":
             raise CheckError(fault)
-        spendings = [Spending(self.settings.max_check_calls) for _ in range(generation.choices)]
         unfinished = {}
-        for index, trace in enumerate(map(Trace, spendings)):
+        for index, trace in enumerate(traced.choices):
             signal = skip or (FailedSignal(fault) if fault else self.signals.open(plan, trace.spending))
             unfinished[index] = ChoiceGuard(plan, signal, trace)
 
-        if is_read and plan.turns_dial and (plan.policy.enforces or request.is_preview):
+        continues = generation.prompt is not None or self.catalog.continues_replies(generation.model)
+        if is_read and plan.turns_dial and continues and (plan.policy.enforces or request.is_preview):
             stream = Dial(self._engine, generation, plan.resumes, spendings).events()
         else:
             stream = self._engine.generate(generation)
@@ -106,7 +118,6 @@ class Guard:
         choice = ChoiceGuard(plan, skip or (signal or self.signals.open)(plan, trace.spending), trace)
         for event in events:
             if not isinstance(event, ReplyInfo) and (release := await choice.feed(event)) and release.report:
-                trace.report = release.report
                 break
 
     def _skip_reason(self, plan: Plan, request: GuardRequest) -> SkipReason | None:
@@ -130,4 +141,5 @@ class Guard:
             params=route.with_defaults(request.params),
             top_logprobs=request.top_logprobs,
             running_usage=route.policy.action == "cut" or bool(route.policy.halt and route.policy.enforces),
+            prompt=request.prompt,
         )

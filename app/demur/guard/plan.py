@@ -16,6 +16,7 @@ from demur.policy.report import Note
 from demur.policy.threshold import adapted_threshold
 from demur.text.question import Question, read_question
 from demur.text.reply import ReplyReader
+from demur.text.transcript import breaks_off
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +67,14 @@ def make_plan(
     if match and policy.method == "profile":
         profile = match.profile
         notes += (*match.notes, *departures(profile, policy, generation.messages, generation.params))
+        if request.prompt is not None:
+            notes.append("raw_prompt")
         if "grounding" in profile.signals and not passages:
             notes.append("no_passages")
     question = read_question(request.messages, prefill_of(request) or "")
     # "Say that as a poem" must not bring back what an earlier turn withheld, nor hide a source's facts.
     is_strict = settings.check_not_factual or settings.on_skip == "error"
+    is_strict |= request.prompt is not None and breaks_off(request.prompt)
     if question.purpose != "facts" and (
         is_strict or passages or has_markers(request.messages, settings.marker)
     ):

@@ -35,6 +35,7 @@ class _Standing:
 
     is_same: bool = False
     was_ever_same: bool = False
+    is_in_doubt: bool = False  # in use, and not the same
     probed_at: float = -math.inf
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -72,6 +73,10 @@ class Profiles:
             notes.append("other_prompts")
         return Match(self.loaded[path], tuple(notes))
 
+    def is_mismatched(self, model: str) -> bool:
+        """Whether it is served under a profile that, at the last probe, was another model's."""
+        return any(name == model and standing.is_in_doubt for (name, _), standing in self._standings.items())
+
     @contextmanager
     def watching_for_outage(self) -> Iterator[None]:
         """An engine that comes back may have other weights."""
@@ -88,10 +93,11 @@ class Profiles:
         is_same = await is_identical(self._engines.served, model, profile.model)
         if is_same and profile.costly and profile.costly.checker and self._settings.checker:
             is_same = await is_identical(self._engines.asked, self._settings.checker, profile.costly.checker)
-        if is_in_use and not is_same and (standing.is_same or not standing.was_ever_same):
+        if is_in_use and not is_same and not standing.is_in_doubt:
             log.warning("%s does not match the profile %s, so its replies are `estimated`.", model, path)
         standing.is_same, standing.probed_at = is_same, time.monotonic()
         standing.was_ever_same |= is_same
+        standing.is_in_doubt = (is_in_use or standing.is_in_doubt) and not is_same
 
 
 def _require_usable(path: Path, profile: Profile, settings: Settings) -> None:

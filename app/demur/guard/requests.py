@@ -24,6 +24,7 @@ class GuardRequest:
     top_logprobs: int | None = None  # None if the client wants no logprobs
     passages: Sequence[str] | None = None  # None leaves them to be found in the messages
     is_preview: bool = False  # under `annotate`, it turns the dial as an action that withholds would
+    prompt: str | None = None  # a raw one, which `messages` then only describes
 
 
 def forced_format(params: JsonObject) -> SkipReason | None:

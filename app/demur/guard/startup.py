@@ -20,7 +20,7 @@ async def check_and_describe(guard: Guard) -> None:
         routes = await verified_routes(guard)
         fault = await guard.probe()
     except EngineUnavailableError as error:
-        log.warning("%s Until it answers, /ready and every request fail. Check `upstream`.", error.message)
+        log.warning("%s Until it answers, /ready and every request fail. Check `upstream`.", error.own_words)
         return
     if fault:
         if guard.settings.on_failure == "error" and any(

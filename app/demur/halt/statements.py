@@ -6,8 +6,7 @@ from itertools import cycle
 from demur.core.errors import ContextLengthError
 from demur.core.prompts import Prompts
 from demur.engines.completion import complete
-from demur.engines.protocol import Engine, Generation
-from demur.signals.asking import NO_THINKING
+from demur.engines.protocol import NO_THINKING, Engine, Generation
 from demur.text.blocks import Kind
 from demur.text.claims import Claim
 from demur.text.fragments import Splitter

@@ -17,6 +17,7 @@ Note = Literal[
     "other_system_prompt",
     "other_sampling",
     "other_prompts",
+    "raw_prompt",
     "other_model",
     "too_many_claims",
 ]

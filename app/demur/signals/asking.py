@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from demur.core.errors import CheckError, ContextLengthError, DemurError, EngineUnavailableError
-from demur.core.json import JsonObject
 from demur.core.messages import Message, text_of
 from demur.core.prompts import Prompts
 from demur.engines.completion import Completion, complete
-from demur.engines.protocol import Engine, Generation
+from demur.engines.protocol import NO_THINKING, Engine, Generation
 
 Turn = tuple[str, str]  # a role and its text
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 _VERDICT_RIVALS = 20  # the most that vLLM lists by default
 
 
@@ -47,16 +45,9 @@ class Asker:
     timeout: float
     spending: Spending
 
-    async def complete(
-        self,
-        messages: Sequence[Message],
-        params: JsonObject,
-        top_logprobs: int | None = None,
-        pattern: str | None = None,
-    ) -> Completion:
+    async def complete(self, generation: Generation) -> Completion:
         """Raises ContextLengthError as it is, since a shorter prompt may fit."""
         self.spending.start_call()
-        generation = Generation(self.model, messages, params, top_logprobs, pattern)
         try:
             async with asyncio.timeout(self.timeout):
                 completion = await complete(self.engine.generate(generation))
@@ -74,7 +65,8 @@ class Asker:
 
     async def yes_against_no(self, prompt: str) -> float:
         params = {"temperature": 0, "max_tokens": 1} | NO_THINKING
-        completion = await self.complete([{"role": "user", "content": prompt}], params, _VERDICT_RIVALS)
+        messages = [{"role": "user", "content": prompt}]
+        completion = await self.complete(Generation(self.model, messages, params, _VERDICT_RIVALS))
         rivals = [rival for token in completion.first.tokens[:1] for rival in token.rivals]
         listed = [
             (rival.text.strip().lower(), math.exp(rival.logprob)) for rival in rivals if rival[1] <= 1e-3

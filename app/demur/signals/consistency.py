@@ -27,6 +27,7 @@ class ConsistencySignal:
 
     def __init__(self, asker: Asker, generation: Generation, samples: int) -> None:
         self._asker = asker
+        self._prompt = generation.prompt
         self._messages = generation.messages
         self._params = sampling_for(
             generation.params, samples, is_another_model=asker.model != generation.model
@@ -39,7 +40,8 @@ class ConsistencySignal:
         return Assessment([[self._rating(claim, span) for span in spans_to_rate(claim)] for claim in claims])
 
     async def _sample(self, messages: Sequence[Message]) -> list["_Sample"]:
-        completion = await self._asker.complete(messages, self._params)
+        generation = Generation(self._asker.model, messages, self._params, prompt=self._prompt)
+        completion = await self._asker.complete(generation)
         if not (texts := [text for choice in completion.choices.values() if (text := choice.answer.strip())]):
             raise CheckError("The other samples held no answer.")
         return [_Sample(text) for text in texts]

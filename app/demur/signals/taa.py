@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from demur.core.errors import ContextLengthError
 from demur.core.messages import Message
 from demur.core.prompts import as_text
+from demur.engines.protocol import NO_THINKING, Generation
 from demur.policy.decision import Rating
-from demur.signals.asking import NO_THINKING, Asker, Turn, turns_of, with_room
+from demur.signals.asking import Asker, Turn, turns_of, with_room
 from demur.signals.protocol import Assessment
-from demur.signals.stated import ratings_pattern, read_ratings, read_uncertainty, uncertainty_pattern
+from demur.signals.stated import Form, ratings_form, read_ratings, read_uncertainty, uncertainty_form
 from demur.text.claims import Claim
 from demur.text.spans import Span
 from demur.text.targets import spans_to_rate
@@ -48,23 +49,26 @@ class TaaSignal:
     async def _confidences(self, claims: Sequence[Claim], batch: Sequence[tuple[int, Span]]) -> list[float]:
         phrases = [_quoted(claims[at].fragment.text[span.start : span.end]) for at, span in batch]
         reply = _text(claims[: batch[-1][0] + 1])
-        pattern = ratings_pattern(phrases, with_reasons=self._with_reasons)
-        return read_ratings(await self._ask("taa_confidence", pattern, reply, phrases), len(phrases))
+        form = ratings_form(phrases, with_reasons=self._with_reasons)
+        return read_ratings(await self._ask("taa_confidence", form, reply, phrases), len(phrases))
 
     async def _uncertainty(self, claims: Sequence[Claim]) -> float:
-        pattern = uncertainty_pattern(with_reasons=self._with_reasons)
-        return read_uncertainty(await self._ask("taa_uncertainty", pattern, _text(claims), []))
+        form = uncertainty_form(with_reasons=self._with_reasons)
+        return read_uncertainty(await self._ask("taa_uncertainty", form, _text(claims), []))
 
-    async def _ask(self, template: str, pattern: str, reply: str, phrases: Sequence[str]) -> str:
+    async def _ask(self, template: str, form: Form, reply: str, phrases: Sequence[str]) -> str:
         async def ask(turns: Sequence[Turn]) -> str:
             prompt = self._asker.prompts.render(
                 template, turns=turns, reply=reply, phrases=phrases, reasons=self._with_reasons
             )
             messages = [{"role": "user", "content": prompt}]
-            stated = (await self._asker.complete(messages, _PARAMS, pattern=pattern)).first
+            generation = Generation(
+                self._asker.model, messages, _PARAMS, None, form.pattern, schema=form.schema
+            )
+            stated = (await self._asker.complete(generation)).first
             if stated.finish_reason == "length":
                 raise ContextLengthError("The ratings did not fit.")
-            return stated.text
+            return stated.answer
 
         return await with_room(self._turns, ask)
 

@@ -40,4 +40,8 @@ def read_question(messages: Sequence[Message], prefill: str = "") -> Question:
     purpose = purpose_of(text)
     if purpose == "chat" and has_passage:
         purpose = "facts"
-    return Question(frozenset(given), bool(_OPEN_ENDED.match(text)), purpose, prefill)
+    return Question(frozenset(given), is_open_ended(text), purpose, prefill)
+
+
+def is_open_ended(text: str) -> bool:
+    return bool(_OPEN_ENDED.match(text))

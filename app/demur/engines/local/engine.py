@@ -69,13 +69,16 @@ class LocalEngine:
         if generation.model not in self._adapter_ids:
             raise UnknownModelError(generation.model, list(self._adapter_ids))
         params = read_params(generation.params, self._model.vocabulary_size)
-        prompt = tuple(self._encoder.encode(generation.messages, params))
+        if generation.prompt is None:
+            field, prompt = "messages", tuple(self._encoder.encode(generation.messages, params))
+        else:
+            field, prompt = "prompt", tuple(self._encoder.encode_raw(generation.prompt))
         room = self._model.context_length - len(prompt)
         if room < 1:
             raise ContextLengthError(
-                f"messages: they take {len(prompt)} tokens, and the model's context holds "
+                f"{field}: {len(prompt)} tokens were sent, and the model's context holds "
                 f"{self._model.context_length}, the reply included.",
-                param="messages",
+                param=field,
             )
         grammar = self._grammars.compile(generation.pattern, params.response_format)
         default_limit = room if generation.pattern else DEFAULT_MAX_TOKENS  # a pattern has its own end

@@ -13,6 +13,7 @@ _UNSUPPORTED = (
     "tools",
     "functions",
     "audio",
+    "echo",
     "web_search_options",
     "structured_outputs",
     "use_beam_search",

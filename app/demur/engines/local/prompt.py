@@ -42,6 +42,12 @@ class PromptEncoder:
         pieces = self._tokenizer(prompt.split(self._seam), add_special_tokens=False, verbose=False)
         return [token_id for piece in pieces["input_ids"] for token_id in piece]
 
+    def encode_raw(self, prompt: str) -> list[int]:
+        """Its writer has applied the template, so here a typed special token is meant."""
+        if not (token_ids := self._tokenizer(prompt, verbose=False)["input_ids"]):
+            raise RequestError("prompt: must not be empty.", param="prompt")
+        return list(token_ids)
+
     def _turn(self, message: Message, position: int) -> Message:
         content = message.get("content")
         for part in content if isinstance(content, list) else ():

@@ -1,1 +1,1 @@
-"""The engine over HTTP: vLLM's chat API."""
+"""The engine over HTTP: vLLM, or any other server with OpenAI's API."""

@@ -1,12 +1,12 @@
-"""Reads the chunks of one chat stream into engine events."""
+"""Reads the chunks of one stream into engine events. A whole reply reads as a single chunk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic_core import from_json
 
 from demur.core.errors import EngineError
 from demur.core.json import JsonObject, without
-from demur.engines.protocol import Delta, EngineEvent, Generation, ReplyInfo, usage_of
+from demur.engines.protocol import Delta, EngineEvent, ReplyInfo, usage_of
 from demur.engines.remote.faults import refusal
 from demur.text.tokens import Rival, Token
 
@@ -17,21 +17,22 @@ _BROKEN_OFF = "The engine failed in mid-reply. Its own log has the cause."
 
 
 class ChunkReader:
-    def __init__(self, generation: Generation) -> None:
-        self._unfinished = set(range(generation.choices))
-        self._omits_reasoning = generation.params.get("include_reasoning") is False
+    def __init__(self, choices: int, key: str | None, *, omits_reasoning: bool) -> None:
+        self._unfinished = set(range(choices))
+        self._key = key
+        self._omits_reasoning = omits_reasoning
         self._written: dict[int, int] = {}
         self._started = False
 
-    def read(self, data: str) -> list[EngineEvent]:
+    def read(self, data: bytes) -> list[EngineEvent]:
         try:
             chunk = from_json(data)
             if chunk.get("error"):
-                raise EngineError(_BROKEN_OFF) if self._started else refusal(200, data.encode())
+                raise EngineError(_BROKEN_OFF) if self._started else refusal(200, data, self._key)
             self._started = True
             return list(self._events(chunk))
         except (AttributeError, KeyError, TypeError, ValueError):
-            raise EngineError("The engine sent an event that is not a chat completion chunk.") from None
+            raise EngineError("The engine sent an event that is not a completion chunk.") from None
 
     def end(self) -> None:
         if self._unfinished:
@@ -53,11 +54,11 @@ class ChunkReader:
                 yield delta
 
     def _delta(self, choice: JsonObject) -> Delta:
-        message = choice.get("delta") or {}
+        message = choice.get("delta") or _as_delta(choice)
         finish_reason = _string(choice.get("finish_reason")) or None
         if finish_reason in ("abort", "error"):
             raise EngineError(_BROKEN_OFF)
-        entries = (choice.get("logprobs") or {}).get("content") or ()
+        entries = _entries(choice.get("logprobs") or {})
         reasoning = {name: message[name] for name in _REASONING if name in message}
         return Delta(
             index=int(choice.get("index", 0)),
@@ -69,8 +70,30 @@ class ChunkReader:
             logprob_entries=entries,
             reasoning_fields={} if self._omits_reasoning else reasoning,
             message_fields=without(message, "role", "content", "tool_calls", *_REASONING),
-            choice_fields=without(choice, "index", "delta", "logprobs", "finish_reason"),
+            choice_fields=without(choice, "index", "delta", "message", "text", "logprobs", "finish_reason"),
         )
+
+
+def _as_delta(choice: JsonObject) -> JsonObject:
+    """Of a raw prompt's choice, or of a whole reply's."""
+    message: JsonObject = choice.get("message") or {"content": choice.get("text")}
+    calls = [call | {"index": at} for at, call in enumerate(message.get("tool_calls") or ())]
+    return message | {"tool_calls": calls}
+
+
+def _entries(logprobs: JsonObject) -> Sequence[JsonObject]:
+    """In a chat's shape. A raw prompt's come as columns."""
+    if "tokens" not in logprobs:
+        return logprobs.get("content") or ()
+    tops = logprobs.get("top_logprobs") or [None] * len(logprobs["tokens"])
+    return [
+        {
+            "token": token,
+            "logprob": logprob,
+            "top_logprobs": [{"token": rival, "logprob": value} for rival, value in (top or {}).items()],
+        }
+        for token, logprob, top in zip(logprobs["tokens"], logprobs["token_logprobs"], tops, strict=True)
+    ]
 
 
 def _token(entry: JsonObject) -> Token:

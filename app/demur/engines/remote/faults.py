@@ -1,5 +1,7 @@
 """Turns the many shapes of a server's errors into ours."""
 
+import re
+
 from pydantic_core import from_json
 
 from demur.core.errors import (
@@ -13,7 +15,7 @@ from demur.core.errors import (
 _MAX_MESSAGE = 1000
 
 
-def refusal(status: int, body: bytes, retry_after: str | None = None) -> DemurError:
+def refusal(status: int, body: bytes, key: str | None, retry_after: str | None = None) -> DemurError:
     """The error for a request that the server refused before it generated anything."""
     try:
         payload = from_json(body)
@@ -26,13 +28,15 @@ def refusal(status: int, body: bytes, retry_after: str | None = None) -> DemurEr
             param = code = None
         case _:
             message, param, code = "It gave no reason.", None, None
-    message = message[:_MAX_MESSAGE]
+    message = (message.replace(key, "[key]") if key else message)[:_MAX_MESSAGE]
     param = param.removeprefix("body.") if isinstance(param, str) else None
     if status == 200 and isinstance(code, int):  # an error event at the head of a stream
         status = code
 
     if "max_lora_rank" in message:
-        return EngineError(f"{message} Start vLLM with a --max-lora-rank of at least the adapter's rank.")
+        return EngineError(
+            "Start vLLM with a --max-lora-rank of at least the adapter's rank.", quoting=message
+        )
     if status in (401, 403):
         return EngineError("The engine refused the gateway's key. Check `upstream_key`.")
     if status == 404 and "model" in message.lower():
@@ -40,12 +44,12 @@ def refusal(status: int, body: bytes, retry_after: str | None = None) -> DemurEr
     if status == 404:
         return EngineError("The engine has no such route. `upstream` must be its base URL, with /v1.")
     if status in (400, 413, 422):
-        kind = ContextLengthError if "context length" in message else RequestError
+        kind = ContextLengthError if re.search("context (length|size|window)", message) else RequestError
         return kind(message, param=param)
     if status in (429, 503):
         return EngineUnavailableError(
-            f"The engine is busy: {message}", status=status, retry_after=retry_after
+            "The engine is busy.", quoting=message, status=status, retry_after=retry_after
         )
     if status in (502, 504):  # from a proxy in front of it
         return EngineUnavailableError("The engine cannot be reached.")
-    return EngineError(f"The engine failed with status {status}: {message}")
+    return EngineError(f"The engine failed with status {status}.", quoting=message)

@@ -1,0 +1,58 @@
+"""A generation as the body of a request."""
+
+from dataclasses import dataclass, field
+
+from demur.core.json import JsonObject, without
+from demur.engines.protocol import NO_THINKING, Generation
+
+_USAGE = {"include_usage": True}
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """Of one model on a server other than vLLM."""
+
+    counts_usage: bool = True
+    holds_to_schemas: bool = False
+    max_rivals: int = 20
+    without_thinking: JsonObject = field(default_factory=dict)  # what stops it, if it thinks
+
+
+def vllm_body(generation: Generation) -> JsonObject:
+    running = {"continuous_usage_stats": True} if generation.running_usage else {}
+    body = (
+        generation.params | _asked(generation, generation.top_logprobs) | {"stream_options": _USAGE | running}
+    )
+    if generation.top_logprobs is not None:
+        body.pop("include_reasoning", None)  # false would make the logprobs null; ChunkReader honours it
+    if generation.pattern is not None:
+        body["structured_outputs"] = {"regex": generation.pattern}
+    return body
+
+
+def plain_body(generation: Generation, abilities: Abilities) -> JsonObject:
+    """Demur adds no field of vLLM's to it. The client's own fields stay, as they may be this server's."""
+    rivals = generation.top_logprobs
+    if rivals is not None:
+        rivals = min(max(rivals, 1), abilities.max_rivals)  # llama.cpp takes 0 for no logprobs
+    body = without(generation.params, "max_completion_tokens") | _asked(generation, rivals)
+    if (limit := generation.params.get("max_completion_tokens")) is not None:
+        body["max_tokens"] = limit  # Ollama knows only the old name
+    if "messages" in body:
+        body["messages"] = [
+            turn | {"role": "system"} if turn["role"] == "developer" else turn for turn in body["messages"]
+        ]
+    if all(body.get(name) == value for name, value in NO_THINKING.items()):
+        body = without(body, *NO_THINKING) | abilities.without_thinking
+    if generation.schema and abilities.holds_to_schemas:
+        schema = {"name": "reply", "strict": True, "schema": generation.schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return body | ({"stream_options": _USAGE} if abilities.counts_usage else {})
+
+
+def _asked(generation: Generation, rivals: int | None) -> JsonObject:
+    body: JsonObject = {"model": generation.model, "stream": True}
+    if generation.prompt is not None:
+        return body | {"prompt": generation.prompt} | ({} if rivals is None else {"logprobs": rivals})
+    logprobs = {} if rivals is None else {"logprobs": True, "top_logprobs": rivals}
+    return body | {"messages": generation.messages} | logprobs

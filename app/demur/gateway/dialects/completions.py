@@ -1,0 +1,114 @@
+"""`/v1/completions`: the guard's events as a text completion, or as its chunks."""
+
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import asdict
+
+from fastapi import Response
+
+from demur.core.errors import DemurError
+from demur.core.json import JsonObject
+from demur.engines.protocol import Delta, ReplyInfo
+from demur.gateway.dialects.batch import as_one_reply
+from demur.gateway.dialects.chat import in_batches, reply_fields
+from demur.gateway.dialects.completions_request import CompletionsRequest, read_completions_request
+from demur.gateway.errors import error_body
+from demur.gateway.exchange import Exchange
+from demur.gateway.sending import DONE, EventStream, JsonReply, data_line
+from demur.guard.choice import Release
+from demur.guard.collect import collect
+from demur.guard.guard import GuardEvent
+
+
+async def completion(exchange: Exchange, body: JsonObject) -> Response:
+    fields, requests = read_completions_request(body)
+    envelope = {
+        "id": f"cmpl-{exchange.id}",
+        "object": "text_completion",
+        "created": int(time.time()),
+        "model": await exchange.model_name(fields.model),
+    }
+    replies = [exchange.reply(request) for request in requests]
+    events = replies[0] if len(replies) == 1 else as_one_reply(replies, fields.n or 1)
+    writer = _Writer(events, envelope, fields)
+    return EventStream(exchange, writer) if fields.stream else JsonReply(exchange, writer.whole)
+
+
+class _Writer:
+    def __init__(
+        self, events: AsyncGenerator[GuardEvent, None], envelope: JsonObject, fields: CompletionsRequest
+    ) -> None:
+        self._events = events
+        self._envelope = envelope
+        self._fields = fields
+        self._unfinished = list(range(len(fields.prompt) * (fields.n or 1)))
+        self._logprobs: dict[int, _Logprobs] = defaultdict(_Logprobs)
+
+    async def whole(self) -> JsonObject:
+        async with aclosing(self._events):
+            releases, info = await collect(self._events)
+        choices = [self._choice(release) for release in releases]
+        usage = {"usage": info.usage} if info.usage else {}
+        return reply_fields(info) | self._envelope | {"choices": choices} | usage
+
+    async def events(self) -> AsyncGenerator[bytes, None]:
+        usage, opened = None, False
+        async with aclosing(self._events):
+            async for event in self._events:
+                if not opened:
+                    opened = True
+                    yield self.heartbeat()
+                if isinstance(event, ReplyInfo):
+                    usage = event.usage or usage
+                    continue
+                if event.report:
+                    self._unfinished.remove(event.delta.index)
+                yield b"".join(map(self._chunk, in_batches(event)))
+        if usage and self._fields.wants_usage:
+            yield data_line(self._envelope | {"choices": [], "usage": usage})
+        yield DONE
+
+    def heartbeat(self) -> bytes:
+        return self._chunk(Release(Delta(self._unfinished[0]))) if self._unfinished else b""
+
+    def failure(self, error: DemurError) -> bytes:
+        return data_line(error_body(error)) + DONE
+
+    def _chunk(self, release: Release) -> bytes:
+        return data_line(self._envelope | {"choices": [self._choice(release)]})
+
+    def _choice(self, release: Release) -> JsonObject:
+        delta, logprobs = release.delta, None
+        if self._fields.logprobs is not None:
+            logprobs = self._logprobs[delta.index].columns(delta.text, delta.logprob_entries)
+        choice = {"index": delta.index, "text": delta.text, "logprobs": logprobs}
+        report = {"abstention": asdict(release.report)} if release.report else {}
+        return choice | {"finish_reason": delta.finish_reason} | delta.choice_fields | report
+
+
+class _Logprobs:
+    """Of one choice. Offsets are in the text as shown: the engine's would measure a masked span."""
+
+    def __init__(self) -> None:
+        self._rest = ""  # of that text, from the end of the last token
+        self._offset = 0
+
+    def columns(self, text: str, entries: Sequence[JsonObject]) -> JsonObject:
+        self._rest += text
+        offsets, at = [], 0
+        for entry in entries:
+            found = self._rest.find(entry["token"], at)
+            offsets.append(self._offset + max(at, found))
+            at = at if found < 0 else found + len(entry["token"])
+        self._rest, self._offset = self._rest[at:], self._offset + at
+        return {
+            "text_offset": offsets,
+            "tokens": [entry["token"] for entry in entries],
+            "token_logprobs": [entry["logprob"] for entry in entries],
+            "top_logprobs": [
+                {listed["token"]: listed["logprob"] for listed in (entry, *(entry.get("top_logprobs") or ()))}
+                for entry in entries
+            ],
+        }

@@ -1,0 +1,55 @@
+"""One HTTP request: a dialect's way to the guard, and what the log and the metrics are told of it."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from demur.core.errors import DemurError, log_unforeseen
+from demur.guard.choice import Release
+from demur.guard.guard import Guard, GuardEvent
+from demur.guard.requests import GuardRequest
+from demur.guard.trace import ReplyTrace
+
+log = logging.getLogger(__name__)
+
+
+class Exchange:
+    def __init__(self, guard: Guard) -> None:
+        self.id = uuid.uuid4().hex  # the reply's id is this, after its dialect's prefix
+        self.settings = guard.settings
+        self.traces: list[ReplyTrace] = []  # one for each prompt
+        self.error: DemurError | None = None
+        self.first_text_seconds: float | None = None
+        self.interruption: asyncio.Future[DemurError] = asyncio.Future()
+        self._guard = guard
+        self._began = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    async def model_name(self, asked: str | None) -> str:
+        return asked or await self._guard.catalog.default_name()
+
+    async def reply(self, request: GuardRequest) -> AsyncGenerator[GuardEvent, None]:
+        self.traces.append(trace := ReplyTrace())
+        async with aclosing(self._guard.reply(request, trace)) as events:
+            async for event in events:
+                if self.first_text_seconds is None and isinstance(event, Release) and event.delta.text:
+                    self.first_text_seconds = self.seconds
+                yield event
+
+    def interrupt(self, error: DemurError) -> None:
+        if not self.interruption.done():
+            self.interruption.set_result(error)
+
+    def failed(self, error: Exception) -> DemurError:
+        """What the client is told. An error that was not foreseen is hidden from it."""
+        if not isinstance(error, DemurError):
+            log_unforeseen(log, error)
+            error = DemurError("The gateway failed. Its log has the cause.")
+        self.error = error
+        return error

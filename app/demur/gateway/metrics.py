@@ -1,0 +1,150 @@
+"""Prometheus metrics. Every label's values are bounded: no client can choose one."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import get_args
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from demur.core.errors import DemurError, EngineError
+from demur.gateway.admission import Admission
+from demur.gateway.exchange import Exchange
+from demur.guard.catalog import Catalog
+from demur.guard.trace import Trace
+from demur.policy.report import Note, SkipReason, Status
+
+ROUTES = {"/v1/chat/completions": "chat", "/v1/completions": "completions", "/v1/responses": "responses"}
+_UNKNOWN = "unknown"
+_SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+_SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160)
+_ENGINE_CODES = ("engine_error", "engine_unavailable", "engine_timeout")
+
+
+class Metrics:
+    def __init__(self, catalog: Catalog, admission: Admission) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._catalog = catalog
+        self._series: list[tuple[Counter | Histogram, Sequence[Sequence[str]]]] = []
+        self._models: set[str] = set()
+
+        self._requests = self._counter(
+            "requests",
+            "Requests for a reply, by how they ended.",
+            ("route", "status"),
+            list(product(ROUTES.values(), ("200", "500", "502", "503", "504"))),
+        )
+        self._replies = self._counter_by("replies", "Finished choices.", "status", get_args(Status))
+        self._skips = self._counter_by("skips", "Replies left unchecked.", "reason", get_args(SkipReason))
+        self._estimated = self._counter_by(
+            "estimated_replies", "Replies outside their profile's promise.", "reason", get_args(Note)
+        )
+        self._certified = self._counter("certified_replies", "Replies under their profile's promise.")
+        self._engine_errors = self._counter_by(
+            "engine_errors", "Requests that the engine failed.", "code", _ENGINE_CODES
+        )
+        self._checked = self._counter("fragments_checked", "Fragments that were scored.")
+        self._doubtful = self._counter(
+            "fragments_doubtful", "Fragments under the threshold, under any action."
+        )
+        self._withheld = self._counter(
+            "fragments_withheld", "Fragments kept from a client, whole or in part."
+        )
+        self._abstentions = self._counter("model_abstentions", "Replies in which an adapter abstained.")
+        self._check_tokens = self._counter("check_tokens", "Tokens read and written for checks.")
+        self._check_failures = self._counter("check_failures", "Replies whose check could not be made.")
+        self._confidence = self._histogram("fragment_confidence", "Each fragment's confidence.", _SHARES)
+        self._threshold = self._histogram("fragment_threshold", "The threshold that each one met.", _SHARES)
+        self._first_text = self._histogram(
+            "time_to_first_text_seconds", "From a request to the release of its first text.", _SECONDS
+        )
+        self._check_time = self._histogram("check_seconds", "A request's time in checks.", _SECONDS)
+        open_streams = self._gauge("open_streams", "Replies in progress, streamed or not.")
+        open_streams.set_function(lambda: len(admission.open))
+        self._engine_up = self._gauge("engine_up", "Whether the engine answered at this scrape.")
+        self._mismatch = self._gauge(
+            "profile_mismatch", "Whether the weights differ from the profile's.", "model_name"
+        )
+        self._open(_UNKNOWN)
+
+    async def scrape(self) -> bytes:
+        try:
+            await self._catalog.refresh()
+            self._engine_up.set(1)
+        except DemurError:
+            self._engine_up.set(0)
+        for model in self._catalog.engine_models:
+            self._open(model)
+            self._mismatch.labels(model).set(self._catalog.profiles.is_mismatched(model))
+        return generate_latest(self.registry)
+
+    def count(self, exchange: Exchange, route: str, status: int) -> None:
+        model = next((trace.model for trace in exchange.traces if trace.model), _UNKNOWN)
+        self._requests.labels(model, route, status).inc()
+        if isinstance(exchange.error, EngineError):
+            self._engine_errors.labels(model, exchange.error.code).inc()
+        if exchange.first_text_seconds is not None:
+            self._first_text.labels(model).observe(exchange.first_text_seconds)
+        choices = [choice for trace in exchange.traces for choice in trace.choices]
+        for choice in choices:
+            self._count_choice(model, choice)
+        if seconds := sum(choice.check_seconds for choice in choices):
+            self._check_time.labels(model).observe(seconds)
+
+    def _count_choice(self, model: str, choice: Trace) -> None:
+        confidence, threshold = self._confidence.labels(model), self._threshold.labels(model)
+        for decision in choice.decisions:
+            confidence.observe(decision.confidence)
+            threshold.observe(decision.threshold)
+        self._checked.labels(model).inc(len(choice.decisions))
+        self._doubtful.labels(model).inc(sum(decision.is_doubtful for decision in choice.decisions))
+        self._withheld.labels(model).inc(sum(decision.is_withheld for decision in choice.decisions))
+        self._check_tokens.labels(model).inc(choice.spending.tokens)
+        self._check_failures.labels(model).inc(choice.has_failed)
+        if not (report := choice.report):
+            return
+        self._replies.labels(model, report.status).inc()
+        self._certified.labels(model).inc(report.calibration == "certified")
+        self._abstentions.labels(model).inc(any(span.source == "model" for span in report.spans))
+        if report.status == "skipped":
+            self._skips.labels(model, report.reason).inc()
+        elif report.calibration == "estimated" and report.reason:
+            for note in report.reason.split(", "):
+                self._estimated.labels(model, note).inc()
+
+    def _open(self, model: str) -> None:
+        """Starts its series at 0. Prometheus sees no increase in one that first appears at 1."""
+        if model not in self._models:
+            self._models.add(model)
+            for metric, series in self._series:
+                for values in series:
+                    metric.labels(model, *values)
+
+    def _counter(
+        self, name: str, meaning: str, labels: Sequence[str] = (), series: Sequence[Sequence[str]] = ((),)
+    ) -> Counter:
+        counter = Counter(f"demur_{name}", meaning, ("model_name", *labels), registry=self.registry)
+        self._series.append((counter, series))
+        return counter
+
+    def _counter_by(self, name: str, meaning: str, label: str, values: Sequence[str]) -> Counter:
+        return self._counter(name, meaning, (label,), [(value,) for value in values])
+
+    def _histogram(self, name: str, meaning: str, buckets: Sequence[float]) -> Histogram:
+        histogram = Histogram(
+            f"demur_{name}", meaning, ["model_name"], buckets=buckets, registry=self.registry
+        )
+        self._series.append((histogram, [()]))
+        return histogram
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"demur_{name}", meaning, labels, registry=self.registry)

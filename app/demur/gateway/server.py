@@ -1,0 +1,85 @@
+"""Listens, serves until it is told to stop, and lets open replies finish."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from demur.config.settings import Settings
+from demur.core.errors import ConfigError
+from demur.gateway.admission import Admission
+from demur.gateway.app import create_app
+from demur.guard.guard import Guard
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 4096
+_KEEP_ALIVE = 75  # longer than a proxy's, which would otherwise reuse a connection as it closes
+_SECONDS_TO_SEND_ERRORS = 2
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would close the port at once, and end the process before its engine."""
+        yield
+
+
+def bound(settings: Settings) -> socket.socket:
+    with _port_faults(settings):
+        found = socket.getaddrinfo(settings.host or "0.0.0.0", settings.port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = found[0]
+        if not (ipaddress.ip_address(address[0]).is_loopback or settings.api_keys or settings.allow_no_key):
+            raise ConfigError(
+                f"On {address[0]}, anyone who reaches this machine could use the model. Set DEMUR_API_KEYS, "
+                "or add --allow-no-key if that is meant."
+            )
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    return listener
+
+
+async def serve_until_cancelled(guard: Guard, listener: socket.socket) -> None:
+    settings = guard.settings
+    admission = Admission(settings.max_requests)
+    config = uvicorn.Config(
+        create_app(guard, admission),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE,
+        timeout_graceful_shutdown=_SECONDS_TO_SEND_ERRORS,
+    )
+    with _port_faults(settings):
+        listener.listen(_BACKLOG)
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    url = f"http://{host}:{listener.getsockname()[1]}"
+    log.info("Ready. Point an OpenAI client at %s/v1 %s", url, f"or open {url}/" * settings.playground)
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([listener]))
+    try:
+        await asyncio.shield(serving)
+    finally:
+        log.info("Stopping. %d open requests have %g s to finish.", len(admission.open), settings.grace)
+        try:
+            await admission.drain(settings.grace)
+        finally:
+            await admission.drain(0)  # if the operator has said it twice
+            server.should_exit = True
+            await serving
+
+
+@contextmanager
+def _port_faults(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f"{settings.host}:{settings.port}"
+        raise ConfigError(f"Cannot listen on {where}: {error.strerror}. See --host and --port.") from None
