@@ -1,16 +1,18 @@
 """Servers other than vLLM, as stand-ins with the faults that each is known for."""
 
 import json
+import math
 
 import openai
 import pytest
 from fastapi.responses import JSONResponse
 
+from demur.text.tokens import Token
 from support.script import MODEL, STONER, entry_of, text_of, tokens_of
 from support.servers import chat_body, chunk, ending, stream_of, text_chunks
 
 OPENAI_FIELDS = {"model", "messages", "stream", "stream_options", "temperature", "max_tokens", "seed"}
-OPENAI_FIELDS |= {"logprobs", "top_logprobs", "response_format", "reasoning_effort", "tools"}
+OPENAI_FIELDS |= {"logprobs", "top_logprobs", "response_format", "reasoning_effort", "tools", "prompt"}
 TOOLS = [{"type": "function", "function": {"name": "search"}}]
 
 
@@ -163,3 +165,26 @@ def test_ollamas_tag_may_be_left_out(server, configured, vllm):
         for name in ("small", "small:latest"):
             message = client.chat.completions.create(**chat_body(model=name)).choices[0].message
             assert (message.content, vllm.requests[-1]["model"]) == ("Unsure from here", "small:latest")
+
+
+def test_the_pieces_of_a_character_count_though_they_are_misspelt(server, configured):
+    def reply(probability):
+        pieces = [Token("\ufffd\ufffd", math.log(probability)), Token("\ufffd", -0.01)]
+        return [*text_chunks("首都是"), *(chunk({"content": text}, pieces) for text in "北京"), *ending()]
+
+    with configured() as client:
+        server(lambda body: reply(0.99))
+        assert ask(client).message.content == "首都是北京"
+        server(lambda body: reply(0.01))
+        assert "北京" not in ask(client).message.content
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_a_raw_prompt_goes_as_a_chat_where_that_is_the_same_and_alone_has_logprobs(server, configured, vllm):
+    def answer(body):
+        return without_logprobs("Jack Kerouac") if "prompt" in body else stream_of(STONER)
+
+    server(answer, answer)
+    with configured() as client:
+        assert client.completions.create(model=MODEL, prompt="Who?").choices[0].text.endswith("[Uncertain].")
+    assert vllm.requests[-1]["messages"] == [{"role": "user", "content": "Who?"}]

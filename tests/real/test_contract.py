@@ -32,6 +32,10 @@ def raw_text(client, question, **fields):
     return ask(client, question, {"action": "off"}, **fields).choices[0].message.content
 
 
+def is_vllm_or_embedded(client):
+    return "max_model_len" in client.models.list().data[0].to_dict()
+
+
 @pytest.fixture
 def last_model(client):
     """An adapter, on an engine that selects them by name."""
@@ -39,8 +43,8 @@ def last_model(client):
 
 
 @pytest.fixture
-def adapter(last_model):
-    if "max_model_len" not in last_model.to_dict():
+def adapter(client, last_model):
+    if not is_vllm_or_embedded(client):
         pytest.skip("llama.cpp and Ollama list no adapters")
     assert last_model.to_dict().get("parent"), "the engine must have an adapter loaded"
     return last_model.id
@@ -95,7 +99,10 @@ def test_cut_stops_generation_and_counts_what_was_generated(client):
         messages=[{"role": "user", "content": STORY}],
     )
     assert completion.choices[0].message.content.endswith("Unsure from here")
-    assert 0 < completion.usage.completion_tokens < 150
+    if is_vllm_or_embedded(client):
+        assert 0 < completion.usage.completion_tokens < 150
+    else:  # it counts only at a reply's end, which it must not have reached
+        assert completion.usage is None
 
 
 def test_replies_meet_openais_schemas(client):
@@ -212,11 +219,11 @@ def test_model_selects_an_adapter(client, adapter):
     assert confidence(model=adapter) != pytest.approx(base, abs=1e-3)
 
 
-def test_concurrent_requests_get_what_they_would_alone(client, adapter):
+def test_concurrent_requests_get_what_they_would_alone(client, last_model):
     requests = [
         {"question": question, **model}
         for question in (KNOWN, OBSCURE, STORY)
-        for model in ({}, {"model": adapter})
+        for model in ({}, {"model": last_model.id})
     ]
     with ThreadPoolExecutor(len(requests)) as pool:
         together = list(pool.map(lambda request: raw_text(client, max_tokens=12, **request), requests))

@@ -143,7 +143,7 @@ class FakeVllm:
     async def _answer(self, request, shape):
         body = await request.json()
         reply = self.probe_reply
-        if "prompt" in body or not is_probe(body["messages"]):
+        if not is_probe(body.get("messages") or [{"content": body["prompt"]}]):
             reply, self.headers = self.reply, dict(request.headers)
             self.requests.append(body)
         if callable(reply) and not isinstance(reply, Response):

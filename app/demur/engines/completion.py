@@ -24,6 +24,7 @@ class Completed:
 @dataclass(slots=True)
 class Completion:
     choices: dict[int, Completed] = field(default_factory=dict)
+    prompt_tokens: int = 0
     total_tokens: int = 0
 
     @property
@@ -41,5 +42,6 @@ async def complete(stream: AsyncGenerator[EngineEvent, None]) -> Completion:
                 choice.tokens += event.tokens
                 choice.finish_reason = event.finish_reason or choice.finish_reason
             elif event.usage:
+                completion.prompt_tokens = event.usage.get("prompt_tokens", 0)
                 completion.total_tokens = event.usage.get("total_tokens", 0)
     return completion

@@ -81,7 +81,7 @@ class Guard:
             signal = skip or (FailedSignal(fault) if fault else self.signals.open(plan, trace.spending))
             unfinished[index] = ChoiceGuard(plan, signal, trace)
 
-        continues = generation.prompt is not None or self.catalog.continues_replies(generation.model)
+        continues = self.catalog.continues_replies(generation.model)
         if is_read and plan.turns_dial and continues and (plan.policy.enforces or request.is_preview):
             stream = Dial(self._engine, generation, plan.resumes, spendings).events()
         else:

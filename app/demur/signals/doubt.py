@@ -26,7 +26,9 @@ class Doubts:
     def require_sound(self) -> None:
         tokens = [token for _, _, token in self._tokens]
         if not tokens or self._gap(0, len(self._text)) > MAX_GAP:
-            raise CheckError("The engine's logprobs are missing, or out of step with its text.")
+            raise CheckError(
+                "The engine's logprobs are missing, or out of step with its text. `consistency` needs none."
+            )
         if not all(token.logprob <= 1e-3 for token in tokens):
             raise CheckError("The engine sent logprobs that are not log probabilities.")
         # Real certainty shows in the rivals, which are then far less likely. Under speculative decoding, some

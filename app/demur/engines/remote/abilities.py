@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from demur.core.errors import RequestError
+from demur.core.errors import DemurError, EngineUnavailableError
 from demur.core.json import JsonObject
 from demur.core.prompts import Prompts
-from demur.engines.completion import Completed, complete
+from demur.engines.completion import Completion, complete
 from demur.engines.protocol import NO_THINKING, Generation
 from demur.engines.remote.bodies import Abilities, plain_body
 from demur.engines.remote.server import Server
 
 _FEW_RIVALS = 5
-_WAYS_NOT_TO_THINK = ({"reasoning_effort": "none"}, NO_THINKING)  # Ollama's, then llama.cpp's and SGLang's
+# Ollama's, then llama.cpp's and SGLang's.
+_WAYS_NOT_TO_THINK: tuple[JsonObject, ...] = ({"reasoning_effort": "none"}, NO_THINKING)
 _SCHEMA = {
     "type": "object",
     "properties": {"rivers": {"type": "integer"}},
@@ -22,28 +23,34 @@ _SCHEMA = {
 
 async def probe_abilities(server: Server, model: str) -> Abilities:
     """A server may ignore a field as well as refuse it, so each is judged by the reply."""
-    messages = [{"role": "user", "content": Prompts().render("probe")}]
-    probe = Generation(model, messages, {"temperature": 0, "max_tokens": 4})
+    question = Prompts().render("probe")
+    probe = Generation(model, [{"role": "user", "content": question}], {"temperature": 0, "max_tokens": 4})
 
-    async def reply(generation: Generation, abilities: Abilities, fields: JsonObject) -> Completed:
-        return (await complete(server.generate(plain_body(generation, abilities) | fields))).first
-
-    async def attempt(generation: Generation, abilities: Abilities, fields: JsonObject) -> Completed | None:
+    async def attempt(generation: Generation, abilities: Abilities, **fields: object) -> Completion | None:
         try:
-            return await reply(generation, abilities, fields)
-        except RequestError:
+            return await complete(server.generate(plain_body(generation, abilities) | fields))
+        except EngineUnavailableError:
+            raise
+        except DemurError:
             return None
 
     found = Abilities()
-    if not (plain := await attempt(probe, found, {})):
+    if not (plain := await attempt(probe, found)):
         found = replace(found, counts_usage=False)
-        plain = await reply(probe, found, {})
-    for fields in () if plain.answer.strip() else _WAYS_NOT_TO_THINK:
-        if (direct := await attempt(probe, found, fields)) and direct.answer.strip():
+        plain = await complete(server.generate(plain_body(probe, found)))
+    for fields in () if _answer(plain) else _WAYS_NOT_TO_THINK:
+        if _answer(await attempt(probe, found, **fields)):
             found = replace(found, without_thinking=fields)
             break
-    if not await attempt(replace(probe, top_logprobs=found.max_rivals), found, {}):
+    if not await attempt(replace(probe, top_logprobs=found.max_rivals), found):
         found = replace(found, max_rivals=_FEW_RIVALS)
+    raw = await attempt(replace(probe, prompt=question, top_logprobs=1), found)
+    if raw and not raw.first.tokens and raw.prompt_tokens == plain.prompt_tokens > 0:
+        found = replace(found, templates_prompts=True)
     holding = replace(found, holds_to_schemas=True)
-    held = await attempt(replace(probe, schema=_SCHEMA), holding, found.without_thinking)
-    return holding if held and held.answer.lstrip().startswith("{") else found
+    held = await attempt(replace(probe, schema=_SCHEMA), holding, max_tokens=16, **found.without_thinking)
+    return holding if _answer(held).startswith("{") else found
+
+
+def _answer(completion: Completion | None) -> str:
+    return completion.first.answer.strip() if completion else ""

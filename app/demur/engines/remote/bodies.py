@@ -1,6 +1,6 @@
 """A generation as the body of a request."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from demur.core.json import JsonObject, without
 from demur.engines.protocol import NO_THINKING, Generation
@@ -15,6 +15,7 @@ class Abilities:
     counts_usage: bool = True
     holds_to_schemas: bool = False
     max_rivals: int = 20
+    templates_prompts: bool = False  # it takes a raw prompt for a user's message, as Ollama does
     without_thinking: JsonObject = field(default_factory=dict)  # what stops it, if it thinks
 
 
@@ -32,6 +33,10 @@ def vllm_body(generation: Generation) -> JsonObject:
 
 def plain_body(generation: Generation, abilities: Abilities) -> JsonObject:
     """Demur adds no field of vLLM's to it. The client's own fields stay, as they may be this server's."""
+    if generation.prompt is not None and abilities.templates_prompts:  # and only its chats have logprobs
+        generation = replace(
+            generation, messages=[{"role": "user", "content": generation.prompt}], prompt=None
+        )
     rivals = generation.top_logprobs
     if rivals is not None:
         rivals = min(max(rivals, 1), abilities.max_rivals)  # llama.cpp takes 0 for no logprobs

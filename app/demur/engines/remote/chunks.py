@@ -1,6 +1,7 @@
 """Reads the chunks of one stream into engine events. A whole reply reads as a single chunk."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pydantic_core import from_json
 
@@ -60,11 +61,12 @@ class ChunkReader:
             raise EngineError(_BROKEN_OFF)
         entries = _entries(choice.get("logprobs") or {})
         reasoning = {name: message[name] for name in _REASONING if name in message}
+        text, thought = _string(message.get("content")), _string(next(filter(None, reasoning.values()), None))
         return Delta(
             index=int(choice.get("index", 0)),
-            text=_string(message.get("content")),
-            reasoning=_string(next(filter(None, reasoning.values()), None)),
-            tokens=[_token(entry) for entry in entries],
+            text=text,
+            reasoning=thought,
+            tokens=_respelled([_token(entry) for entry in entries], text or thought),
             tool_calls=[dict(call) for call in message.get("tool_calls") or ()],
             finish_reason=finish_reason,
             logprob_entries=entries,
@@ -93,6 +95,24 @@ def _entries(logprobs: JsonObject) -> Sequence[JsonObject]:
             "top_logprobs": [{"token": rival, "logprob": value} for rival, value in (top or {}).items()],
         }
         for token, logprob, top in zip(logprobs["tokens"], logprobs["token_logprobs"], tops, strict=True)
+    ]
+
+
+def _respelled(tokens: list[Token], text: str) -> list[Token]:
+    """Ollama spells each piece of a split character U+FFFD. As on vLLM, the last piece gets the whole."""
+    broken = [at for at, token in enumerate(tokens) if "\ufffd" in token.text]
+    if not broken:
+        return tokens
+    before, pieces, after = tokens[: broken[0]], tokens[broken[0] : broken[-1] + 1], tokens[broken[-1] + 1 :]
+    head, tail = ("".join(token.text for token in part) for part in (before, after))
+    whole = text.removeprefix(head).removesuffix(tail)
+    if not whole or head + whole + tail != text:
+        return tokens
+    return [
+        *before,
+        *(replace(piece, text="") for piece in pieces[:-1]),
+        replace(pieces[-1], text=whole),
+        *after,
     ]
 
 
