@@ -58,6 +58,10 @@ services:
       ENABLE_OLLAMA_API: "false"
       # Otherwise every chat offers Open WebUI's own tools, which vLLM refuses without a --tool-call-parser.
       DEFAULT_MODEL_PARAMS: '{"function_calling": "legacy"}'
+      # Open WebUI's own prompt for files has an example, which the trial model gives as its answer.
+      RAG_TEMPLATE: |
+        Answer from these sources. After each fact, put its source's id in square brackets.
+        {{CONTEXT}}
     volumes:
       - chats:/app/backend/data
     ports: ["127.0.0.1:3000:8080"]
