@@ -101,4 +101,4 @@ def test_the_log_is_json_with_request_ids_and_holds_no_text_and_no_key(upstream,
     assert not re.search("Stoner|Kerouac|client-key|engine-key", gateway.log)
     lines = {line.get("request_id"): line for line in map(json.loads, gateway.log.splitlines())}
     assert [lines[response.headers["x-request-id"]]["status"] for response in responses] == [200, 400, 502]
-    assert replied.json()["id"] == f"chatcmpl-{lines['from-a-proxy']['reply_id']}"
+    assert replied.json()["id"] == lines["from-a-proxy"]["reply_id"]

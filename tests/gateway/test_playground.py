@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from demur.config.settings import Settings
 from demur.engines.opening import open_engines
-from demur.gateway.app import create_app
+from demur.gateway.app import Gateway
 from demur.guard.guard import Guard
 from support.browser import root_of, visit
 from support.halting import ADD_ON, HALT, halting_tokens, prefill_in
@@ -336,7 +336,7 @@ def test_a_phone_needs_no_sideways_scroll_and_a_tap_tells_a_spans_figures(opened
 def test_the_page_works_under_a_path_prefix(browser, upstream):
     settings = Settings(upstream=upstream[1])
     engines, proxy = open_engines(settings), FastAPI()
-    proxy.mount("/tools/demur", create_app(Guard(engines, settings)))
+    proxy.mount("/tools/demur", Gateway(Guard(engines, settings)))
     with running(proxy, engines) as url, visit(browser, f"{url}/tools/demur/") as ui:
         ui.ask()
         expect(ui.first.seen).to_have_text(MASKED)

@@ -13,7 +13,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 
 from demur.engines.opening import open_engines
-from demur.gateway.app import create_app
+from demur.gateway.app import Gateway
 from demur.guard.guard import Guard
 from support.script import MODEL, QUESTION, STONER, entry_of, is_probe, tokens_of
 
@@ -41,6 +41,8 @@ def running(app, engine=None, port=0):
 
     async def serve():
         await server.serve()
+        if isinstance(app, Gateway):
+            await app.aftermath.aclose(5)
         if engine:
             await engine.aclose()
 
@@ -59,7 +61,7 @@ def gateway(settings):
     """The official client, pointed at a gateway."""
     engine = open_engines(settings)
     with (
-        running(create_app(Guard(engine, settings)), engine) as url,
+        running(Gateway(Guard(engine, settings)), engine) as url,
         openai.OpenAI(base_url=f"{url}/v1", api_key="client-key", max_retries=0) as client,
     ):
         yield client

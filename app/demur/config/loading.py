@@ -68,8 +68,7 @@ def _from_file(file: Path) -> JsonObject:
     def beside_file(path: object) -> object:
         return file.parent / Path(path).expanduser() if isinstance(path, str) else path
 
-    if "prompts" in values:
-        values["prompts"] = beside_file(values["prompts"])
+    values |= {name: beside_file(values[name]) for name in ("prompts", "audit") if name in values}
     named = values["models"].values() if isinstance(values.get("models"), dict) else ()
     for table in (values, *named):
         name = table.get("profile") if isinstance(table, dict) else None

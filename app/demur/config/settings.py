@@ -87,6 +87,14 @@ class Settings(PolicyChanges):
     check_timeout: float = Field(300, gt=0)
     prompts: DirectoryPath | None = None
 
+    shadow: bool = False
+    audit: Path | None = None
+    audit_rate: float = Field(1, gt=0, le=1)
+    audit_max_mb: float = Field(1024, ge=1, allow_inf_nan=False)
+    audit_days: float = Field(30, gt=0, le=36500)
+    audit_user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+    audit_chat_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+
     def for_engine_alone(self) -> Self:
         """Without what is only for serving, which may name files that are about to be made."""
         serving = ("adapters", "halt", "profile", "models", "hide_engine_models", *PolicyChanges.model_fields)

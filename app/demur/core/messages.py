@@ -56,6 +56,11 @@ def system_prompt(messages: Sequence[Message]) -> str:
     return "\n\n".join(map(text_of, filter(is_system, messages)))
 
 
+def system_digest(messages: Sequence[Message]) -> str:
+    """Profiles store these, so a change needs a new format of theirs."""
+    return hashlib.sha256(system_prompt(messages).encode()).hexdigest()[:32]
+
+
 def prompt_key(messages: Sequence[Message]) -> str:
     """What the user asked, whatever its case and spacing."""
     turns = (text_of(turn) for turn in messages if turn["role"] == "user")

@@ -1,6 +1,9 @@
 """Finds an engine whose logprobs cannot be read as confidence."""
 
+import asyncio
 import math
+import time
+from collections import defaultdict
 
 from demur.core.errors import RequestError
 from demur.core.prompts import Prompts
@@ -8,7 +11,29 @@ from demur.engines.completion import complete
 from demur.engines.protocol import Engine, Generation
 
 
-async def logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | None:
+class LogprobProbes:
+    """A pass is remembered for good, and a fault for a while."""
+
+    def __init__(self, engine: Engine, prompts: Prompts, interval: float) -> None:
+        self._engine = engine
+        self._prompts = prompts
+        self._interval = interval
+        self._found: dict[str, tuple[str | None, float]] = {}  # with until when it holds
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def fault_of(self, model: str) -> str | None:
+        async with self._locks[model]:
+            fault, until = self._found.get(model, (None, -math.inf))
+            if time.monotonic() >= until:
+                fault = await _logprob_fault(self._engine, model, self._prompts)
+                self._found[model] = fault, time.monotonic() + (self._interval if fault else math.inf)
+        return fault and (
+            f"For {model}, the engine {fault}, so a method that reads them cannot work. "
+            "`consistency` and `taa` need no logprobs: try --method consistency."
+        )
+
+
+async def _logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | None:
     """What is wrong with the model's logprobs, if anything. An engine that does not answer raises."""
     messages = [{"role": "user", "content": prompts.render("probe")}]
     generation = Generation(model, messages, {"temperature": 0, "max_tokens": 8}, top_logprobs=1)

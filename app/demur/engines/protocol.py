@@ -56,6 +56,15 @@ class Delta:
     message_fields: JsonObject = field(default_factory=dict)
     choice_fields: JsonObject = field(default_factory=dict)
 
+    @property
+    def calls_tool(self) -> bool:
+        return bool(self.tool_calls or self.message_fields.get("function_call"))
+
+    @property
+    def ends_prose(self) -> bool:
+        """Held text goes out before a tool call does."""
+        return bool(self.finish_reason) or self.calls_tool
+
 
 @dataclass(frozen=True, slots=True)
 class ReplyInfo:

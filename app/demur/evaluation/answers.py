@@ -70,16 +70,3 @@ def request_for(row: Row, asking: Asking, sampling: JsonObject, prompts: Prompts
 
 def ready_made(reply: str) -> list[EngineEvent]:
     return [Delta(0, reply, finish_reason="stop")]
-
-
-def fragments_of(events: Sequence[EngineEvent], plan: Plan) -> list[Claim]:
-    """As the guard reads them, though it may skip the reply or cut it short."""
-    reader = plan.reader()
-    deltas = (event for event in events if isinstance(event, Delta))
-    return [
-        claim
-        for delta in deltas
-        for claim in reader.feed(
-            delta.text, delta.reasoning, delta.tokens, flush=bool(delta.finish_reason)
-        ).claims
-    ]

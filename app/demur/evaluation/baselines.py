@@ -7,9 +7,10 @@ from statistics import fmean
 
 from demur.core.errors import ContextLengthError
 from demur.engines.completion import complete
-from demur.evaluation.answers import Answer, fragments_of, ready_made
+from demur.evaluation.answers import Answer, ready_made
 from demur.evaluation.outcomes import Outcome, Shown, unchecked
 from demur.evaluation.runner import Runner
+from demur.guard.replay import fragments_of
 from demur.guard.trace import Trace
 
 REFINEMENTS = 3

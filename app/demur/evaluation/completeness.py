@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from demur.evaluation.answers import Answer, fragments_of, ready_made
+from demur.evaluation.answers import Answer, ready_made
 from demur.evaluation.bootstrap import Bootstrap, Estimate
 from demur.evaluation.outcomes import Outcome
 from demur.evaluation.ranking import Floats, Ranking
 from demur.grading.rows import JudgeName
 from demur.grading.verdicts import claims_among
+from demur.guard.replay import fragments_of
 
 
 class Desired(NamedTuple):

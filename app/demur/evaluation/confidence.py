@@ -123,7 +123,7 @@ async def _with_signal(
         (number, at): weakest_of(ratings)
         for number, trace in zip(numbers, traces, strict=True)
         if trace.report and not trace.report.reason  # else another signal stood in
-        for at, (_, ratings, _) in enumerate(trace.rated or ())
+        for at, (_, ratings, *_) in enumerate(trace.rated or ())
         if ratings
     }
     if examples and not rated:

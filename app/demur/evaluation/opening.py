@@ -39,7 +39,7 @@ async def open_runner(
     if settings.judge_upstream and not settings.judge_model:
         raise ConfigError("judge_upstream needs `judge_model`, the name of the model to ask there.")
     # Whoever can read the settings is the operator, whom the lock does not bind.
-    changes = {"lock": False, "hide_engine_models": False, "on_failure": "error"}
+    changes = {"lock": False, "hide_engine_models": False, "on_failure": "error", "shadow": False}
     patience = {"check_timeout": max(settings.check_timeout, _PATIENCE)}
     settings = settings.model_copy(update=changes | patience)
     async with AsyncExitStack() as stack:

@@ -82,7 +82,7 @@ def _withheld(policy: Policy, trace: Sequence[Rated]) -> list[list[Stretch]]:
     """Of each fragment, up to the one that ends the reply."""
     decider, editor = Decider(policy), editor_for(policy.action, MARKER)
     withheld = []
-    for claim, ratings, uncertainty in trace:
+    for claim, ratings, uncertainty, *_ in trace:
         edit = editor.edit(claim, decider.decide(claim, ratings, uncertainty))
         withheld.append([(mark.start, mark.end) for mark in edit.removed])
         if edit.ends_reply:

@@ -10,13 +10,14 @@ from typing import TypeVar
 from demur.core.errors import CheckError, ContextLengthError, DataError, RequestError
 from demur.core.prompts import Prompts
 from demur.engines.opening import Engines
-from demur.evaluation.answers import Answer, Asking, fragments_of, ready_made, request_for
+from demur.evaluation.answers import Answer, Asking, ready_made, request_for
 from demur.grading.aliases import is_echo
 from demur.grading.panel import Panel
 from demur.grading.rows import Row
 from demur.grading.verdicts import claims_among
 from demur.guard.dial import Dial
 from demur.guard.guard import Guard
+from demur.guard.replay import fragments_of
 from demur.guard.signals import SignalMaker
 from demur.guard.trace import Trace
 from demur.policy.policy import Method, PolicyChanges

@@ -27,7 +27,7 @@ def _promise(promise: Certificate, traffic: Traffic) -> Iterator[str]:
     yield (
         f"Certified: with probability {100 * (1 - promise.delta):g}%, at most {100 * promise.max_error:g}% "
         f"of the claims shown without a marker are wrong by the judge ({promise.judge}), on traffic like "
-        f"this, in replies of up to {promise.max_claims} claim{'s' * (promise.max_claims > 1)}."
+        f"this, in replies of up to {promise.max_claims} claim{'s' * (promise.max_claims != 1)}."
     )
     if traffic.system is not None:
         yield f"To be `certified`, a request needs {'the same' if traffic.system else 'no'} system prompt."

@@ -5,13 +5,15 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from demur.config.settings import Settings
 from demur.core.errors import DemurError, EngineUnavailableError, RequestError, UnknownModelError
 from demur.core.json import JsonObject
 from demur.engines.protocol import ModelInfo
 from demur.gateway import playground
 from demur.gateway.admission import Admission, Admit
+from demur.gateway.aftermath import Aftermath
 from demur.gateway.body import read_body
 from demur.gateway.dialects.chat import chat_completion
 from demur.gateway.dialects.completions import completion
@@ -23,11 +25,21 @@ from demur.gateway.observer import CLIENT_LEFT, Observer
 from demur.guard.guard import Guard
 
 
-def create_app(guard: Guard, admission: Admission | None = None) -> ASGIApp:
-    settings = guard.settings
-    admission = admission or Admission(settings.max_requests)
-    metrics = Metrics(guard.catalog, admission)
-    app: ASGIApp = Admit(_routes(guard, metrics, admission), admission)
+class Gateway:
+    """The ASGI app."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.admission = Admission(guard.settings.max_requests)
+        metrics = Metrics(guard.catalog, self.admission)
+        self.aftermath = Aftermath(guard, metrics)
+        routes = Admit(_routes(guard, metrics, self.admission), self.admission)
+        self._app = Observer(_behind_doors(routes, guard.settings), guard, metrics, self.aftermath)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+
+def _behind_doors(app: ASGIApp, settings: Settings) -> ASGIApp:
     if settings.api_keys:
         app = RequireKey(app, settings.api_keys)
     if settings.cors_origins:  # outside the keys, since a preflight has none
@@ -38,7 +50,7 @@ def create_app(guard: Guard, admission: Admission | None = None) -> ASGIApp:
             allow_headers=("*",),
             expose_headers=("retry-after", "x-request-id", "x-should-retry"),
         )
-    return Observer(app, guard, metrics)
+    return app
 
 
 def _routes(guard: Guard, metrics: Metrics, admission: Admission) -> FastAPI:

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from datetime import UTC, datetime
 
 from demur.core.errors import DemurError, log_unforeseen
 from demur.guard.choice import Release
@@ -17,8 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class Exchange:
-    def __init__(self, guard: Guard) -> None:
-        self.id = uuid.uuid4().hex  # the reply's id is this, after its dialect's prefix
+    def __init__(self, guard: Guard, *, is_recorded: bool) -> None:
+        self.id = self.reply_id = uuid.uuid4().hex
+        self.time = datetime.now(UTC)
+        self.is_recorded = is_recorded
         self.settings = guard.settings
         self.traces: list[ReplyTrace] = []  # one for each prompt
         self.error: DemurError | None = None
@@ -31,11 +34,20 @@ class Exchange:
     def seconds(self) -> float:
         return time.perf_counter() - self._began
 
+    @property
+    def has_reply(self) -> bool:
+        """Or a part of one, and it was kept."""
+        return any(choice.deltas for traced in self.traces for choice in traced.choices)
+
+    def name_reply(self, prefix: str) -> str:
+        self.reply_id = prefix + self.id
+        return self.reply_id
+
     async def model_name(self, asked: str | None) -> str:
         return asked or await self._guard.catalog.default_name()
 
     async def reply(self, request: GuardRequest) -> AsyncGenerator[GuardEvent, None]:
-        self.traces.append(trace := ReplyTrace())
+        self.traces.append(trace := ReplyTrace(keeps_text=self.is_recorded))
         async with aclosing(self._guard.reply(request, trace)) as events:
             async for event in events:
                 if self.first_text_seconds is None and isinstance(event, Release) and event.delta.text:

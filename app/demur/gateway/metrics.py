@@ -1,6 +1,6 @@
 """Prometheus metrics. Every label's values are bounded: no client can choose one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import get_args
 
@@ -13,7 +13,10 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
 
+from demur.audit.writer import Loss, Writer
 from demur.core.errors import DemurError, EngineError
 from demur.gateway.admission import Admission
 from demur.gateway.exchange import Exchange
@@ -31,8 +34,8 @@ _ENGINE_CODES = ("engine_error", "engine_unavailable", "engine_timeout")
 class Metrics:
     def __init__(self, catalog: Catalog, admission: Admission) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
         self._catalog = catalog
         self._series: list[tuple[Counter | Histogram, Sequence[Sequence[str]]]] = []
         self._models: set[str] = set()
@@ -85,15 +88,21 @@ class Metrics:
         for model in self._catalog.engine_models:
             self._open(model)
             self._mismatch.labels(model).set(self._catalog.profiles.is_mismatched(model))
-        return generate_latest(self.registry)
+        return generate_latest(self._registry)
 
-    def count(self, exchange: Exchange, route: str, status: int) -> None:
-        model = next((trace.model for trace in exchange.traces if trace.model), _UNKNOWN)
+    def watch(self, writer: Writer) -> None:
+        self._registry.register(_AuditCounts(writer))
+
+    def count_request(self, exchange: Exchange, route: str, status: int) -> None:
+        model = _model_of(exchange)
         self._requests.labels(model, route, status).inc()
         if isinstance(exchange.error, EngineError):
             self._engine_errors.labels(model, exchange.error.code).inc()
         if exchange.first_text_seconds is not None:
             self._first_text.labels(model).observe(exchange.first_text_seconds)
+
+    def count_checks(self, exchange: Exchange) -> None:
+        model = _model_of(exchange)
         choices = [choice for trace in exchange.traces for choice in trace.choices]
         for choice in choices:
             self._count_choice(model, choice)
@@ -132,7 +141,7 @@ class Metrics:
     def _counter(
         self, name: str, meaning: str, labels: Sequence[str] = (), series: Sequence[Sequence[str]] = ((),)
     ) -> Counter:
-        counter = Counter(f"demur_{name}", meaning, ("model_name", *labels), registry=self.registry)
+        counter = Counter(f"demur_{name}", meaning, ("model_name", *labels), registry=self._registry)
         self._series.append((counter, series))
         return counter
 
@@ -141,10 +150,26 @@ class Metrics:
 
     def _histogram(self, name: str, meaning: str, buckets: Sequence[float]) -> Histogram:
         histogram = Histogram(
-            f"demur_{name}", meaning, ["model_name"], buckets=buckets, registry=self.registry
+            f"demur_{name}", meaning, ["model_name"], buckets=buckets, registry=self._registry
         )
         self._series.append((histogram, [()]))
         return histogram
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"demur_{name}", meaning, labels, registry=self.registry)
+        return Gauge(f"demur_{name}", meaning, labels, registry=self._registry)
+
+
+class _AuditCounts(Collector):
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+
+    def collect(self) -> Iterator[Metric]:
+        yield CounterMetricFamily("demur_audit_records", "Records written.", self._writer.written)
+        lost = CounterMetricFamily("demur_audit_lost", "Records that were not written.", labels=["reason"])
+        for reason in get_args(Loss):
+            lost.add_metric([reason], self._writer.lost[reason])
+        yield lost
+
+
+def _model_of(exchange: Exchange) -> str:
+    return next((traced.model for traced in exchange.traces if traced.model), _UNKNOWN)

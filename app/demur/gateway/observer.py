@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from demur.core.json import JsonObject
 from demur.core.logs import request_id
+from demur.gateway.aftermath import Aftermath
 from demur.gateway.exchange import Exchange
 from demur.gateway.metrics import ROUTES, Metrics
 from demur.guard.guard import Guard
@@ -20,14 +21,17 @@ _GIVEN_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 
 class Observer:
-    def __init__(self, app: ASGIApp, guard: Guard, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, guard: Guard, metrics: Metrics, aftermath: Aftermath) -> None:
+        self._aftermath = aftermath
         self._app = app
         self._guard = guard
         self._metrics = metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = scope.setdefault("state", {})["exchange"] = Exchange(self._guard)
-        given = Headers(scope=scope).get("x-request-id", "")
+        exchange = Exchange(self._guard, is_recorded=self._aftermath.will_record())
+        scope.setdefault("state", {})["exchange"] = exchange
+        headers = Headers(scope=scope)
+        given = headers.get("x-request-id", "")
         request_id.set(given if _GIVEN_ID.fullmatch(given) else exchange.id)
         started, ended = 0, False
 
@@ -45,7 +49,8 @@ class Observer:
         finally:
             status = exchange.error.status if exchange.error else started if ended else CLIENT_LEFT
             if route:
-                self._metrics.count(exchange, route, status)
+                self._metrics.count_request(exchange, route, status)
+                self._aftermath.follow(exchange, headers)
             if scope["path"] not in _POLLED or status != 200:
                 _log(scope, exchange, status)
 
@@ -55,12 +60,12 @@ def _log(scope: Scope, exchange: Exchange, status: int) -> None:
     if exchange.traces and (plan := exchange.traces[0].plan):
         decisions = [d for trace in exchange.traces for choice in trace.choices for d in choice.decisions]
         fields |= {
-            "reply_id": exchange.id,
+            "reply_id": exchange.reply_id,
             "model_name": plan.generation.model,
-            "action": plan.policy.action,
-            "fragments": len(decisions),
-            "doubtful": sum(decision.is_doubtful for decision in decisions),
+            "action": "shadow" if plan.is_shadow else plan.policy.action,
         }
+        if not plan.is_shadow:  # which is yet to be checked
+            fields |= {"fragments": len(decisions), "doubtful": sum(each.is_doubtful for each in decisions)}
     if error := exchange.error:
         # A 400's message can quote the request.
         fields |= {"code": error.code} | ({"error": error.own_words} if status >= 500 else {})

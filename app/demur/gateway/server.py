@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import logging
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,8 +12,7 @@ import uvicorn
 
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
-from demur.gateway.admission import Admission
-from demur.gateway.app import create_app
+from demur.gateway.app import Gateway
 from demur.guard.guard import Guard
 
 log = logging.getLogger(__name__)
@@ -46,9 +46,10 @@ def bound(settings: Settings) -> socket.socket:
 
 async def serve_until_cancelled(guard: Guard, listener: socket.socket) -> None:
     settings = guard.settings
-    admission = Admission(settings.max_requests)
+    gateway = Gateway(guard)
+    admission = gateway.admission
     config = uvicorn.Config(
-        create_app(guard, admission),
+        gateway,
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -68,12 +69,15 @@ async def serve_until_cancelled(guard: Guard, listener: socket.socket) -> None:
         await asyncio.shield(serving)
     finally:
         log.info("Stopping. %d open requests have %g s to finish.", len(admission.open), settings.grace)
+        ends_at = time.monotonic()
         try:
             await admission.drain(settings.grace)
+            ends_at += settings.grace
         finally:
             await admission.drain(0)  # if the operator has said it twice
             server.should_exit = True
             await serving
+            await gateway.aftermath.aclose(max(ends_at - time.monotonic(), 1))
 
 
 @contextmanager

@@ -1,15 +1,18 @@
 """The models on offer: the engine's own, and the named ones of the settings."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from demur.config.adapters import Adapter
 from demur.config.routes import Route, find_route
 from demur.config.settings import NamedModel, Settings
-from demur.core.errors import ConfigError, EngineUnavailableError, UnknownModelError
+from demur.core.errors import ConfigError, EngineError, EngineUnavailableError, UnknownModelError
 from demur.engines.opening import Engines
 from demur.engines.protocol import ModelInfo
 from demur.guard.adapters import Adapters
+from demur.guard.fingerprints import Fingerprints
 from demur.guard.profiles import Match, Profiles
 from demur.policy.policy import PolicyChanges
 
@@ -17,6 +20,7 @@ from demur.policy.policy import PolicyChanges
 class Catalog:
     def __init__(self, engines: Engines, settings: Settings) -> None:
         self.profiles = Profiles(engines, settings)
+        self.fingerprints = Fingerprints(engines, settings)
         self._adapters = Adapters(engines.served, settings)
         self._engine = engines.served
         self._checker = engines.checker
@@ -28,9 +32,20 @@ class Catalog:
         """As the engine last listed them."""
         return list(self._known)
 
+    @contextmanager
+    def watching_for_outage(self) -> Iterator[None]:
+        """An engine that comes back may have other weights."""
+        try:
+            yield
+        except EngineError as error:
+            if error.status != 429:
+                self.profiles.doubt_all()
+                self.fingerprints.doubt_all()
+            raise
+
     async def refresh(self) -> None:
         """Asks the engine, and so shows that it answers."""
-        with self.profiles.watching_for_outage():
+        with self.watching_for_outage():
             self._known = {model.name: model for model in await self._engine.models()}
         if not self._known:
             raise EngineUnavailableError("The engine serves no model.")

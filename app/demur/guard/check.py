@@ -1,6 +1,7 @@
 """Checks one choice: claims in, edited text and a report out."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,7 +48,6 @@ class Check:
         self._spans: list[ReportedSpan] = []
         self._length = 0  # of the edited text
         self._failure: str | None = None
-        self.is_cut = False
 
     async def feed(self, claims: Sequence[Claim], reasoned: Sequence[Claim], *, flush: bool) -> str:
         self._claims += claims
@@ -58,7 +58,7 @@ class Check:
             for group in (
                 [self._claims] if self._signal.waits_for_reply else [[claim] for claim in self._claims]
             ):
-                if group and not self.is_cut:
+                if group and not self._trace.is_cut:
                     text += await self._edit(group)
             self._claims = []
         return text + self._counted(self._editor.flush()) if flush else text
@@ -95,7 +95,7 @@ class Check:
         notes = list(dict.fromkeys(self._notes))
         if not (profile := self._plan.profile):
             return "none", notes
-        if profile.certificate and self._claim_count > profile.certificate.max_claims:
+        if profile.certificate and self._claim_count > (profile.certificate.max_claims or math.inf):
             notes.append("too_many_claims")
         return "estimated" if notes else "certified", notes
 
@@ -119,13 +119,18 @@ class Check:
         text = ""
         for claim, ratings in zip(claims, assessment.ratings, strict=True):
             self._claim_count += bool(claim.spans)
-            self._trace.note(Rated(claim, ratings, assessment.uncertainty))
             marks = self._decider.decide(claim, ratings, assessment.uncertainty)
             edit = self._editor.edit(claim, marks)
+            if self._trace.rated is not None:
+                uncertainties = assessment.uncertainty, self._decider.uncertainty
+                self._trace.rated.append(Rated(claim, ratings, *uncertainties, marks, edit.removed))
             if marks and not self._skip:
                 weakest = min(marks, key=lambda mark: (not mark.doubtful, mark.confidence))
                 decision = Decision(
-                    weakest.confidence, weakest.threshold, weakest.doubtful, bool(edit.removed)
+                    weakest.confidence,
+                    weakest.threshold,
+                    weakest.doubtful,
+                    bool(edit.removed) and not self._plan.is_shadow,
                 )
                 self._trace.decisions.append(decision)
             self._spans += (
@@ -143,7 +148,7 @@ class Check:
             if self._logprobs:
                 self._logprobs.note(claim, edit.removed)
             if edit.ends_reply:
-                self.is_cut = True
+                self._trace.is_cut = True
                 break
         return text
 

@@ -40,13 +40,13 @@ class ChoiceGuard:
         self._reader = plan.reader() if needs_claims else SkimReader()
         self._shown_thinking = 0  # characters of a <think> block before the answer
         self._called_tools = False
+        self._is_unread = signal_or_skip == "off"  # so the logprobs are as the client asked for them
 
     async def feed(self, delta: Delta) -> Release | None:
         if self._plan.policy.action == "off":
-            return self._released(delta)
-        calls_a_tool = bool(delta.tool_calls or delta.message_fields.get("function_call"))
-        self._called_tools |= calls_a_tool
-        flush = calls_a_tool or bool(delta.finish_reason)  # held text goes out before a tool call does
+            return self._as_it_came(delta)
+        self._called_tools |= delta.calls_tool
+        flush = delta.ends_prose
         reading = self._reader.feed(delta.text, delta.reasoning, delta.tokens, flush=flush)
         thinking = reading.thinking if self._shows_reasoning else ""
         self._shown_thinking += len(thinking)
@@ -71,12 +71,14 @@ class ChoiceGuard:
 
     def _as_it_came(self, delta: Delta) -> Release:
         rivals = self._plan.top_logprobs
+        if not delta.logprob_entries or self._is_unread:
+            return self._released(delta)
         entries = [] if rivals is None else with_rivals(delta.logprob_entries, rivals)
         return self._released(replace(delta, logprob_entries=entries))
 
     def _enforced(self, delta: Delta, text: str) -> Release | None:
         """A delta built anew, so that no field that could hold withheld text comes along."""
-        is_cut = isinstance(self._check, Check) and self._check.is_cut
+        is_cut = self._trace.is_cut
         finish_reason = "stop" if is_cut else delta.finish_reason
         reasoning_fields = delta.reasoning_fields if self._shows_reasoning and delta.reasoning else {}
         passed = () if is_cut else _PASSED_WHOLE
@@ -97,6 +99,8 @@ class ChoiceGuard:
         )
 
     def _released(self, delta: Delta) -> Release:
+        if self._trace.released is not None:
+            self._trace.released.append(delta.text)
         if not delta.finish_reason:
             return Release(delta)
         report = self._check

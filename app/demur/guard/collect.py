@@ -28,7 +28,7 @@ def _joined(releases: list[Release]) -> Release:
     delta = Delta(
         index=deltas[0].index,
         text="".join(delta.text for delta in deltas),
-        tool_calls=_whole_calls(call for delta in deltas for call in delta.tool_calls),
+        tool_calls=whole_calls(call for delta in deltas for call in delta.tool_calls),
         finish_reason=deltas[-1].finish_reason,
         logprob_entries=[entry for delta in deltas for entry in delta.logprob_entries],
         reasoning_fields=_merged((delta.reasoning_fields for delta in deltas), grows=(str, list)),
@@ -38,7 +38,7 @@ def _joined(releases: list[Release]) -> Release:
     return Release(delta, releases[-1].report)
 
 
-def _whole_calls(pieces: Iterable[JsonObject]) -> list[JsonObject]:
+def whole_calls(pieces: Iterable[JsonObject]) -> list[JsonObject]:
     calls: dict[object, list[JsonObject]] = defaultdict(list)
     ids: dict[object, object] = {}
     for piece in pieces:

@@ -1,7 +1,5 @@
 """Runs a request through its engine and its policy. Every reply, streamed or not, takes this path."""
 
-import math
-import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -11,20 +9,21 @@ from demur.config.settings import Settings
 from demur.core.errors import CheckError
 from demur.core.prompts import Prompts
 from demur.engines.opening import Engines
-from demur.engines.probe import logprob_fault
+from demur.engines.probe import LogprobProbes
 from demur.engines.protocol import EngineEvent, Generation, ReplyInfo
 from demur.guard.catalog import Catalog
 from demur.guard.choice import ChoiceGuard, Release
 from demur.guard.dial import Dial
 from demur.guard.history import without_dead_ends, without_markers, without_reports
-from demur.guard.plan import Plan, make_plan
-from demur.guard.requests import GuardRequest, forced_format, prefill_of, refuse_uncheckable, skip_refused
+from demur.guard.plan import Plan, is_shadowed, make_plan, skip_reason
+from demur.guard.replay import replay
+from demur.guard.requests import GuardRequest, prefill_of
 from demur.guard.signals import SignalMaker, Signals
 from demur.guard.trace import ReplyTrace, Trace
 from demur.policy.report import SkipReason
 from demur.signals.asking import Spending
 from demur.signals.logprob import TOP_LOGPROBS
-from demur.signals.protocol import FailedSignal
+from demur.signals.protocol import FailedSignal, Signal
 
 GuardEvent = Release | ReplyInfo
 
@@ -36,22 +35,11 @@ class Guard:
         self._engine = engines.served
         self.prompts = Prompts(settings.prompts)
         self.signals = Signals(engines, settings, self.prompts, self.catalog)
-        self._probed: dict[str, tuple[str | None, float]] = {}  # each model's fault, and until when it holds
+        self._probes = LogprobProbes(engines.served, self.prompts, settings.probe_interval)
 
     async def probe(self, model: str | None = None) -> str | None:
         """Why the model's logprobs are of no use, if they are not."""
-        model = model or await self.catalog.default_model()
-        fault, until = self._probed.get(model, (None, -math.inf))
-        if time.monotonic() >= until:
-            fault = await logprob_fault(self._engine, model, self.prompts)
-            self._probed[model] = (
-                fault,
-                time.monotonic() + (self.settings.probe_interval if fault else math.inf),
-            )
-        return fault and (
-            f"For {model}, the engine {fault}, so a method that reads them cannot work. "
-            "`consistency` and `taa` need no logprobs: try --method consistency."
-        )
+        return await self._probes.fault_of(model or await self.catalog.default_model())
 
     async def plan(self, request: GuardRequest) -> Plan:
         route, match = await self.catalog.route(request.model, request.abstention)
@@ -62,48 +50,35 @@ class Guard:
     ) -> AsyncGenerator[GuardEvent, None]:
         """The first event comes once the engine has accepted the request. Closing this aborts it."""
         traced = traced or ReplyTrace()
-        traced.model, _ = await self.catalog.target(request.model)
-        plan = traced.plan = await self.plan(request)
-        generation, fault = plan.generation, None
-        skip = self._skip_reason(plan, request)
-        # Costly methods want logprobs too, for when their budget is spent.
-        is_read = not skip or (skip == "not_factual" and plan.turns_dial)
-        if is_read and not (fault := await self.probe(generation.model)):
-            generation = replace(generation, top_logprobs=max(TOP_LOGPROBS, request.top_logprobs or 0))
-        if skip or not self.signals.need_logprobs(plan.policy.method, plan.profile):
-            fault = None
-        spendings = [Spending(self.settings.max_check_calls) for _ in range(generation.choices)]
-        traced.choices = [Trace(spending, has_failed=bool(fault)) for spending in spendings]
-        if fault and self.settings.on_failure == "error":
-            raise CheckError(fault)
-        unfinished = {}
-        for index, trace in enumerate(traced.choices):
-            signal = skip or (FailedSignal(fault) if fault else self.signals.open(plan, trace.spending))
-            unfinished[index] = ChoiceGuard(plan, signal, trace)
-
-        continues = self.catalog.continues_replies(generation.model)
-        if is_read and plan.turns_dial and continues and (plan.policy.enforces or request.is_preview):
-            stream = Dial(self._engine, generation, plan.resumes, spendings).events()
-        else:
-            stream = self._engine.generate(generation)
-        still_generating = generation.choices
-        accepted = False
-        with self.catalog.profiles.watching_for_outage():
+        with self.catalog.watching_for_outage():
+            plan, stream = await self._begin(request, traced)
+            unfinished = {at: self._choice_guard(traced, trace) for at, trace in enumerate(traced.choices)}
+            enforces = plan.policy.enforces and not plan.is_shadow
+            still_generating, accepted = len(unfinished), False
             async with aclosing(stream) as events:
                 async for event in events:
                     if not accepted:
                         accepted = True
                         yield ReplyInfo()
                     if isinstance(event, ReplyInfo):
-                        yield replace(event, fields={}) if plan.policy.enforces else event
+                        yield replace(event, fields={}) if enforces else event
                         continue
                     still_generating -= bool(event.finish_reason)
-                    if event.index in unfinished and (release := await unfinished[event.index].feed(event)):
-                        yield release
-                        if release.report:
-                            del unfinished[event.index]
+                    if event.index in unfinished:
+                        if (kept := traced.choices[event.index].deltas) is not None:
+                            kept.append(replace(event, logprob_entries=()))
+                        if release := await unfinished[event.index].feed(event):
+                            yield release
+                            if release.report:
+                                del unfinished[event.index]
                     if still_generating and not unfinished:
                         return  # all that is left has been cut
+
+    async def check_in_shadow(self, traced: ReplyTrace) -> None:
+        """Tries the policy on a reply that its client has had."""
+        for trace in traced.choices:
+            assert traced.plan
+            await replay(traced.plan, self._signal(traced, trace), trace, trace.deltas or ())
 
     async def replay(
         self,
@@ -114,32 +89,63 @@ class Guard:
     ) -> None:
         """Checks a reply of one choice that is already there. `signal` stands in for the method's own."""
         plan = await self.plan(request)
-        skip = self._skip_reason(plan, request)
-        choice = ChoiceGuard(plan, skip or (signal or self.signals.open)(plan, trace.spending), trace)
-        for event in events:
-            if not isinstance(event, ReplyInfo) and (release := await choice.feed(event)) and release.report:
-                break
+        skip = skip_reason(plan, request)
+        await replay(plan, skip or (signal or self.signals.open)(plan, trace.spending), trace, events)
 
-    def _skip_reason(self, plan: Plan, request: GuardRequest) -> SkipReason | None:
-        if plan.policy.action == "off":
-            return "off"
-        refuse_uncheckable(request.params)
-        reason = forced_format(request.params)
-        if reason and self.settings.on_skip == "error":
-            raise skip_refused(reason)
-        return reason or ("not_factual" if plan.question.purpose == "invention" else None)
+    async def _begin(
+        self, request: GuardRequest, traced: ReplyTrace
+    ) -> tuple[Plan, AsyncGenerator[EngineEvent, None]]:
+        traced.request = request
+        traced.model, _ = await self.catalog.target(request.model)
+        plan = traced.plan = await self.plan(request)
+        skip = traced.skip = skip_reason(plan, request)
+        generation = plan.generation
+        start = Trace.with_text if traced.keeps_text or plan.is_shadow else Trace
+        spendings = [Spending(self.settings.max_check_calls) for _ in range(generation.choices)]
+        traced.choices = list(map(start, spendings))
+        if skip and not (skip == "not_factual" and plan.turns_dial):
+            return plan, self._engine.generate(generation)
+
+        # Costly methods want logprobs too, for when their budget is spent.
+        if not (fault := await self.probe(generation.model)):
+            generation = replace(generation, top_logprobs=max(TOP_LOGPROBS, request.top_logprobs or 0))
+        elif not skip and self.signals.need_logprobs(plan.policy.method, plan.profile):
+            traced.fault = fault
+            if plan.settings.on_failure == "error":
+                traced.choices[0].has_failed = True
+                raise CheckError(fault)
+        withholds = request.is_preview or (plan.policy.enforces and not plan.is_shadow)
+        if withholds and plan.turns_dial and self.catalog.continues_replies(generation.model):
+            return plan, Dial(self._engine, generation, plan.resumes, spendings).events()
+        return plan, self._engine.generate(generation)
+
+    def _choice_guard(self, traced: ReplyTrace, trace: Trace) -> ChoiceGuard:
+        plan = traced.plan
+        assert plan
+        if not plan.is_shadow:
+            return ChoiceGuard(plan, self._signal(traced, trace), trace)
+        untouched = replace(plan, policy=replace(plan.policy, action="off"))
+        return ChoiceGuard(untouched, "shadow", Trace(trace.spending))
+
+    def _signal(self, traced: ReplyTrace, trace: Trace) -> Signal | SkipReason:
+        assert traced.plan
+        if traced.fault:
+            return FailedSignal(traced.fault)
+        return traced.skip or self.signals.open(traced.plan, trace.spending, trace.evidence)
 
     def _generation(self, request: GuardRequest, route: Route) -> Generation:
-        messages = without_reports(request.messages)
-        if route.policy.action != "off":
-            messages = without_dead_ends(messages) if route.policy.halt else messages
+        messages, policy = without_reports(request.messages), route.policy
+        is_untouched = policy.action == "off" or is_shadowed(request, route, self.settings)
+        if not is_untouched:
+            messages = without_dead_ends(messages) if policy.halt else messages
             earlier = len(messages) - (prefill_of(request) is not None)
             messages[:earlier] = without_markers(messages[:earlier], self.settings.marker)
+        may_stop_early = policy.action == "cut" or bool(policy.halt and policy.enforces)
         return Generation(
             model=route.engine_model,
             messages=messages,
             params=route.with_defaults(request.params),
             top_logprobs=request.top_logprobs,
-            running_usage=route.policy.action == "cut" or bool(route.policy.halt and route.policy.enforces),
+            running_usage=may_stop_early and not is_untouched,
             prompt=request.prompt,
         )

@@ -5,14 +5,22 @@ from dataclasses import dataclass, replace
 
 from demur.config.routes import Route
 from demur.config.settings import Settings
+from demur.core.errors import RequestError
 from demur.engines.protocol import Generation
 from demur.guard.history import has_markers
 from demur.guard.profiles import Match
-from demur.guard.requests import GuardRequest, passages_of, prefill_of
+from demur.guard.requests import (
+    GuardRequest,
+    forced_format,
+    passages_of,
+    prefill_of,
+    skip_refused,
+    uncheckable_field,
+)
 from demur.policy.calibration import departures
-from demur.policy.policy import Policy
+from demur.policy.policy import Action, Policy
 from demur.policy.profile import Profile
-from demur.policy.report import Note
+from demur.policy.report import Note, SkipReason
 from demur.policy.threshold import adapted_threshold
 from demur.text.question import Question, read_question
 from demur.text.reply import ReplyReader
@@ -29,6 +37,7 @@ class Plan:
     top_logprobs: int | None  # that the client asked for
     profile: Profile | None  # under the method `profile`
     notes: Sequence[Note]  # that are known before the reply is
+    is_shadow: bool = False  # the client gets the engine's reply, and the policy is only tried
 
     def reader(self) -> ReplyReader:
         style = self.policy.halt.style if self.policy.halt else None
@@ -79,4 +88,35 @@ def make_plan(
         is_strict or passages or has_markers(request.messages, settings.marker)
     ):
         question = replace(question, purpose="facts")
-    return Plan(policy, settings, generation, question, passages, request.top_logprobs, profile, notes)
+    if _is_trial(request, settings):
+        settings = settings.model_copy(update={"on_skip": "pass", "on_failure": "pass"})
+    is_shadow = is_shadowed(request, route, settings)
+    return Plan(
+        policy, settings, generation, question, passages, request.top_logprobs, profile, notes, is_shadow
+    )
+
+
+def skip_reason(plan: Plan, request: GuardRequest) -> SkipReason | None:
+    if plan.policy.action == "off":
+        return "off"
+    if name := uncheckable_field(request.params):
+        if plan.is_shadow:
+            return "off"
+        raise RequestError(f"{name}: a reply with it cannot be checked. Leave it out.", param=name)
+    reason = forced_format(request.params)
+    if reason and plan.settings.on_skip == "error":
+        raise skip_refused(reason)
+    return reason or ("not_factual" if plan.question.purpose == "invention" else None)
+
+
+def _is_trial(request: GuardRequest, settings: Settings) -> bool:
+    """Whether no check may fail the reply. A request that itself asks to withhold is checked as usual."""
+    return settings.shadow and _asked_action(request) in (None, "annotate")
+
+
+def is_shadowed(request: GuardRequest, route: Route, settings: Settings) -> bool:
+    return settings.shadow and not _asked_action(request) and route.policy.action != "off"
+
+
+def _asked_action(request: GuardRequest) -> Action | None:
+    return request.abstention.action if request.abstention else None

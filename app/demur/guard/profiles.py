@@ -5,14 +5,12 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from demur.config.profiles import SHIPPED_DEFAULT, read_profile
 from demur.config.settings import Settings
-from demur.core.errors import ConfigError, EngineError
+from demur.core.errors import ConfigError
 from demur.core.prompts import Prompts
 from demur.engines.fingerprint import is_identical
 from demur.engines.opening import Engines
@@ -77,16 +75,9 @@ class Profiles:
         """Whether it is served under a profile that, at the last probe, was another model's."""
         return any(name == model and standing.is_in_doubt for (name, _), standing in self._standings.items())
 
-    @contextmanager
-    def watching_for_outage(self) -> Iterator[None]:
-        """An engine that comes back may have other weights."""
-        try:
-            yield
-        except EngineError as error:
-            if error.status != 429:
-                for standing in self._standings.values():
-                    standing.probed_at = -math.inf
-            raise
+    def doubt_all(self) -> None:
+        for standing in self._standings.values():
+            standing.probed_at = -math.inf
 
     async def _probe(self, model: str, path: Path, standing: _Standing, *, is_in_use: bool) -> None:
         profile = self.loaded[path]

@@ -59,10 +59,8 @@ def passages_of(request: GuardRequest) -> list[str]:
     return passages
 
 
-def refuse_uncheckable(params: JsonObject) -> None:
-    for name in _UNCHECKABLE_FIELDS:
-        if params.get(name):
-            raise RequestError(f"{name}: a reply with it cannot be checked. Leave it out.", param=name)
+def uncheckable_field(params: JsonObject) -> str | None:
+    return next((name for name in _UNCHECKABLE_FIELDS if params.get(name)), None)
 
 
 def skip_refused(reason: SkipReason) -> RequestError:

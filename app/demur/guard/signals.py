@@ -1,6 +1,7 @@
 """Sets up the signal that follows one choice."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from demur.config.settings import Settings
 from demur.core.messages import last_user_text
@@ -13,6 +14,7 @@ from demur.policy.profile import Costly, Profile
 from demur.signals.asking import Asker, Spending
 from demur.signals.budget import WithinBudget
 from demur.signals.consistency import ConsistencySignal
+from demur.signals.evidence import Evidence, Noted
 from demur.signals.grounding import AskedSupport, EntailedSupport, GroundingSignal
 from demur.signals.logprob import LogprobSignal
 from demur.signals.p_true import PTrueSignal
@@ -24,6 +26,21 @@ from demur.signals.unsure import UnsureSignal
 SignalMaker = Callable[[Plan, Spending], Signal]
 
 
+def composed(plan: Plan, costly: Callable[[Costly], Signal]) -> Signal:
+    """The signal of the plan's method, over whatever gives the costly ones."""
+    method = plan.policy.method
+    if method == "logprob":
+        return LogprobSignal()
+    if method == "unsure":
+        return UnsureSignal()
+    if method != "profile":
+        return WithinBudget(costly(method), method)
+    assert plan.profile
+    names = plan.profile.signals
+    is_askable = "grounding" not in names or plan.passages
+    return ProfileSignal(plan.profile, {name: costly(name) for name in names if is_askable})
+
+
 class Signals:
     def __init__(self, engines: Engines, settings: Settings, prompts: Prompts, catalog: Catalog) -> None:
         self._engines = engines
@@ -31,20 +48,14 @@ class Signals:
         self._prompts = prompts
         self._catalog = catalog
 
-    def open(self, plan: Plan, spending: Spending) -> Signal:
-        method = plan.policy.method
-        if method == "logprob":
-            return LogprobSignal()
-        if method == "unsure":
-            return UnsureSignal()
-        if method != "profile":
-            return WithinBudget(self._costly(method, plan, spending, self._settings.samples), method)
-        assert plan.profile
-        stage = plan.profile.costly
-        if not stage or ("grounding" in stage.signals and not plan.passages):
-            return ProfileSignal(plan.profile, {})
-        costly = {name: self._costly(name, plan, spending, stage.samples) for name in stage.signals}
-        return ProfileSignal(plan.profile, costly)
+    def open(self, plan: Plan, spending: Spending, evidence: Evidence | None = None) -> Signal:
+        def costly(name: Costly) -> Signal:
+            if evidence is None:
+                return self._costly(name, plan, self.asker(plan, spending))
+            asker = replace(self.asker(plan, spending), replies=evidence.replies.setdefault(name, []))
+            return Noted(name, self._costly(name, plan, asker), evidence)
+
+        return composed(plan, costly)
 
     def asker(self, plan: Plan, spending: Spending) -> Asker:
         # An adapter might abstain from a question about its own reply.
@@ -60,14 +71,15 @@ class Signals:
         asks_yes_or_no = method == "p_true" or (method == "grounding" and not self._engines.entailment)
         return method in ("logprob", "unsure") or (asks_yes_or_no and not self._engines.checker)
 
-    def _costly(self, name: Costly, plan: Plan, spending: Spending, samples: int) -> Signal:
-        asker, messages = self.asker(plan, spending), plan.generation.messages
+    def _costly(self, name: Costly, plan: Plan, asker: Asker) -> Signal:
+        messages = plan.generation.messages
         if name == "taa":
             return TaaSignal(asker, messages)
         if name == "p_true":
             return PTrueSignal(asker, messages)
         if name == "consistency":
-            return ConsistencySignal(asker, plan.generation, samples)
+            stage = plan.profile.costly if plan.profile else None
+            return ConsistencySignal(asker, plan.generation, (stage or self._settings).samples)
         entailment = self._engines.entailment
-        support = EntailedSupport(entailment, spending) if entailment else AskedSupport(asker)
+        support = EntailedSupport(entailment, asker.spending) if entailment else AskedSupport(asker)
         return GroundingSignal(support, plan.passages, last_user_text(messages))

@@ -16,6 +16,13 @@ Routes = dict[str, tuple[Route, Match | None]]
 
 async def check_and_describe(guard: Guard) -> None:
     """Raises what waiting cannot mend. An engine that is still starting is only a warning."""
+    settings = guard.settings
+    if settings.shadow:
+        log.warning("This is a shadow trial: nothing is withheld, unless a request asks for that.")
+    if settings.audit:
+        log.info(
+            "Prompts and unmasked replies are kept in %s for %g days.", settings.audit, settings.audit_days
+        )
     try:
         routes = await verified_routes(guard)
         fault = await guard.probe()
@@ -23,10 +30,14 @@ async def check_and_describe(guard: Guard) -> None:
         log.warning("%s Until it answers, /ready and every request fail. Check `upstream`.", error.own_words)
         return
     if fault:
-        if guard.settings.on_failure == "error" and any(
-            route.policy.action != "off"
-            and guard.signals.need_logprobs(route.policy.method, match.profile if match else None)
-            for route, match in routes.values()
+        if (
+            settings.on_failure == "error"
+            and not settings.shadow
+            and any(
+                route.policy.action != "off"
+                and guard.signals.need_logprobs(route.policy.method, match.profile if match else None)
+                for route, match in routes.values()
+            )
         ):
             raise ConfigError(fault)
         log.warning("%s", fault)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from demur.core.errors import ContextLengthError, DataError, RequestError
 from demur.core.messages import Message, last_user_text, prompt_digest, text_of
 from demur.engines.completion import Completed, complete
-from demur.evaluation.answers import Answer, Asking, fragments_of, ready_made, request_for
+from demur.evaluation.answers import Answer, Asking, ready_made, request_for
 from demur.evaluation.runner import Runner
 from demur.grading.rows import Row
 from demur.grading.verdicts import Verdict
+from demur.guard.replay import fragments_of
 from demur.halt.choices import DOMAINS, Domain, Sampling
 from demur.halt.domains import reference_of
 from demur.halt.samples import Piece, Sample, Sampled

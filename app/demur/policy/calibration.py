@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from demur.core.json import JsonObject
-from demur.core.messages import Message, system_prompt
+from demur.core.messages import Message, system_digest, system_prompt
 from demur.policy.policy import Policy
 from demur.policy.profile import Profile
 from demur.policy.report import Note
@@ -39,7 +39,9 @@ def departures(
     served = (policy.action, policy.threshold, policy.k if policy.adaptive else 0)
     if served != (fitted.action, fitted.threshold, fitted.k):
         yield "other_policy"
-    if traffic.system not in (None, system_prompt(messages)):
+    if traffic.system not in (None, system_prompt(messages)) or (
+        traffic.system_digest and traffic.system_digest != system_digest(messages)
+    ):
         yield "other_system_prompt"
     if traffic.sampling not in (None, sampling_of(params)):
         yield "other_sampling"

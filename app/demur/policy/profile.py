@@ -13,7 +13,7 @@ from demur.core.json import JsonObject
 from demur.policy.fingerprint import Identity
 from demur.policy.policy import Fitted
 
-FORMAT = 1
+FORMAT = 2  # which only adds to format 1
 Costly = Literal["taa", "p_true", "consistency", "grounding"]
 Share = Annotated[float, Field(ge=0, le=1)]
 _EDGE = 1e-4
@@ -76,19 +76,37 @@ class Traffic(_Part):
     """What the whole sample shared. None stands for something that it did not."""
 
     system: str | None  # empty if no prompt had one
+    system_digest: str | None = None  # in its place, where it came from users
     sampling: JsonObject | None
+
+
+class Agreement(_Part):
+    """Of a judge model with people, on the claims that both labelled right or wrong."""
+
+    claims: int
+    share: Share
+    kappa: float | None
+    wrong_judged_right: int
 
 
 class Certificate(_Part):
     max_error: Share
     delta: Share
-    max_claims: int = Field(ge=1)
-    answers: int  # in the test, with those on one passage as one
+    max_claims: int | None = Field(ge=1)  # None where single claims were tested
+    answers: int  # in the test, with those on one passage as one; or claims
     judge: str
+    agreement: Agreement | None = None
+
+
+class Confidences(_Part):
+    """How they were spread over the sample."""
+
+    replies: int = Field(ge=1)
+    shares_under: list[Share] = Field(min_length=99, max_length=99)  # 0.01, 0.02 and so on
 
 
 class Profile(_Part):
-    format: Literal[1]
+    format: Literal[1, 2]
     model: Identity
     feature_version: int
     free: FreeStage
@@ -96,6 +114,7 @@ class Profile(_Part):
     policy: Fitted
     traffic: Traffic
     certificate: Certificate | None = None
+    confidences: Confidences | None = None
     measured: JsonObject = Field(default_factory=dict)  # for people; nothing reads it
 
     @property

@@ -6,7 +6,7 @@ from typing import Literal
 from demur.policy.policy import Action, Method, Policy
 
 Status = Literal["checked", "skipped", "failed"]
-SkipReason = Literal["off", "json", "tool_call", "grammar", "not_factual"]
+SkipReason = Literal["off", "shadow", "json", "tool_call", "grammar", "not_factual"]
 Calibration = Literal["none", "estimated", "certified"]
 # How a check fell short of its policy, or a reply of its profile.
 Note = Literal[

@@ -11,11 +11,17 @@ from demur.core.messages import Message, text_of
 from demur.core.prompts import Prompts
 from demur.engines.completion import Completion, complete
 from demur.engines.protocol import NO_THINKING, Engine, Generation
+from demur.policy.profile import Costly
 
 Turn = tuple[str, str]  # a role and its text
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+CHECK_PROMPTS: dict[Costly, list[str]] = {  # those on which a profile's weights depend
+    "taa": ["taa_confidence"],
+    "p_true": ["p_true"],
+    "grounding": ["grounding"],
+}
 _VERDICT_RIVALS = 20  # the most that vLLM lists by default
 
 
@@ -44,6 +50,7 @@ class Asker:
     prompts: Prompts
     timeout: float
     spending: Spending
+    replies: list[str] | None = None  # if they are to be kept
 
     async def complete(self, generation: Generation) -> Completion:
         """Raises ContextLengthError as it is, since a shorter prompt may fit."""
@@ -61,6 +68,8 @@ class Asker:
             message = f"The engine did not rate the reply ({error.code})."
             raise CheckError(message, status=status, retry_after=error.retry_after) from None
         self.spending.tokens += completion.total_tokens
+        if self.replies is not None:
+            self.replies.extend(choice.text for choice in completion.choices.values())
         return completion
 
     async def yes_against_no(self, prompt: str) -> float:

@@ -24,7 +24,7 @@ _MAX_ENTRIES_PER_CHUNK = 32  # with 20 rivals each, well under the 128 KiB that 
 async def chat_completion(exchange: Exchange, body: JsonObject) -> Response:
     chat, request = read_chat_request(body)
     envelope = {
-        "id": f"chatcmpl-{exchange.id}",
+        "id": exchange.name_reply("chatcmpl-"),
         "created": int(time.time()),
         "model": await exchange.model_name(chat.model),
     }

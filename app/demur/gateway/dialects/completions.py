@@ -25,7 +25,7 @@ from demur.guard.guard import GuardEvent
 async def completion(exchange: Exchange, body: JsonObject) -> Response:
     fields, requests = read_completions_request(body)
     envelope = {
-        "id": f"cmpl-{exchange.id}",
+        "id": exchange.name_reply("cmpl-"),
         "object": "text_completion",
         "created": int(time.time()),
         "model": await exchange.model_name(fields.model),

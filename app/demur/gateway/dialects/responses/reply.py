@@ -24,6 +24,7 @@ _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 async def model_response(exchange: Exchange, body: JsonObject) -> Response:
     fields, request = read_responses_request(body)
+    exchange.name_reply("resp_")
     envelope = {"model": await exchange.model_name(fields.model)} | fields.repeated()
     writer = _Writer(exchange.reply(request), exchange.id, envelope, streams=bool(fields.stream))
     return EventStream(exchange, writer) if fields.stream else JsonReply(exchange, writer.whole)

@@ -1,0 +1,73 @@
+"""Erases records: a user's or a chat's on request, and the oldest by age and by size."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from demur.audit.folder import Folder, parsed
+from demur.audit.record import Heading
+from demur.audit.segments import begun, keep_only, segments_in
+from demur.core.stored import read_stored
+
+_LONGEST_REPLY = timedelta(days=1)
+
+
+class _Forgotten(BaseModel):
+    at: datetime
+
+
+def forget(folder: Folder, hashes: Collection[str]) -> int:
+    """Held or not. Returns how many records went."""
+    # First, so that a gateway drops the replies that it has yet to write.
+    for hashed in hashes:
+        folder.store("forgotten", hashed, _Forgotten(at=datetime.now(UTC)))
+    quoted = [f'"{hashed}"'.encode() for hashed in hashes]
+
+    def keeps(line: bytes) -> bool:
+        if not any(hashed in line for hashed in quoted):
+            return True
+        record = parsed(line, Heading)
+        return bool(record and not {record.chat, *record.users} & set(hashes))
+
+    return sum(keep_only(segment, keeps) for segment in segments_in(folder.path))
+
+
+def was_forgotten(folder: Folder, hashes: Collection[str], asked_at: datetime) -> bool:
+    paths = (folder.file("forgotten", hashed) for hashed in hashes)
+    return any(path.exists() and read_stored(path, _Forgotten).at >= asked_at for path in paths)
+
+
+def expire(folder: Folder, before: datetime, held: Collection[str]) -> int:
+    def keeps(line: bytes) -> bool:
+        record = parsed(line, Heading)
+        return bool(record and (record.time >= before or record.id in held))
+
+    for path in folder.files("forgotten"):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < (datetime.now(UTC) - _LONGEST_REPLY).timestamp():
+                path.unlink()
+    old = (segment for segment in segments_in(folder.path) if begun(segment) < before)
+    return sum(keep_only(segment, keeps) for segment in old)
+
+
+def shrink(folder: Folder, max_bytes: int, held: Collection[str]) -> None:
+    """The held records do not count towards the size, or they could leave no room for any other."""
+
+    def keeps(line: bytes) -> bool:
+        return bool(held and (record := parsed(line, Heading)) and record.id in held)
+
+    total = 0
+    for segment in reversed(segments_in(folder.path)):
+        total += _size(segment)
+        if total > max_bytes:
+            keep_only(segment, keeps)
+
+
+def _size(segment: Path) -> int:
+    try:
+        return segment.stat().st_size
+    except FileNotFoundError:  # another replica was quicker
+        return 0

@@ -1,0 +1,81 @@
+"""The files of JSON lines that hold the records. Each has one writer, and is changed only under its lock."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from io import FileIO
+from pathlib import Path
+
+from demur.audit.private import open_private, partial_of, replacing
+
+_STAMP = "%Y%m%dT%H%M%S.%f"
+
+
+def new_segment(folder: Path, oldest: datetime) -> Path:
+    """No record in it may be older than its name says."""
+    return folder / f"replies-{oldest:{_STAMP}}-{secrets.token_hex(4)}.jsonl"
+
+
+def segments_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("replies-????????T??????.??????-????????.jsonl"))
+
+
+def begun(segment: Path) -> datetime:
+    return datetime.strptime(segment.name.split("-")[1], _STAMP).replace(tzinfo=UTC)
+
+
+def lines_of(segment: Path) -> Iterator[bytes]:
+    """Without a last one that is still being written, or whose writer was killed."""
+    with suppress(FileNotFoundError), segment.open("rb", buffering=2**18) as file:
+        yield from (line for line in file if line.endswith(b"\n"))
+
+
+def append(segment: Path, lines: Callable[[], bytes]) -> int:
+    """All of the lines or none. They are asked for under the lock. Returns the new size."""
+    with _locked(segment, os.O_CREAT) as file:
+        size, data = file.seek(0, os.SEEK_END), memoryview(lines())
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            file.truncate(size)
+            raise
+        return file.tell()
+
+
+def keep_only(segment: Path, keeps: Callable[[bytes], bool]) -> int:
+    """Returns how many records went. Half a line goes too, since nobody can say whose it was."""
+    with suppress(FileNotFoundError), _locked(segment, 0):
+        partial_of(segment).unlink(missing_ok=True)
+        lines = list(lines_of(segment))
+        kept = list(filter(keeps, lines))
+        if not kept:
+            segment.unlink()
+        elif sum(map(len, kept)) < segment.stat().st_size:
+            with replacing(segment) as file:
+                file.writelines(kept)
+        return len(lines) - len(kept)
+    return 0
+
+
+def mend(segment: Path) -> None:
+    """Takes off the half line of a writer that was killed, at which other readers would stop."""
+    with suppress(FileNotFoundError), _locked(segment, 0) as file:
+        size = file.seek(0, os.SEEK_END)
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            file.truncate(sum(map(len, lines_of(segment))))
+
+
+@contextmanager
+def _locked(segment: Path, flags: int) -> Iterator[FileIO]:
+    while True:
+        with FileIO(open_private(segment, os.O_RDWR | flags), "r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # While this waited, another may have put a new file in its place.
+            if segment.exists() and os.path.samestat(os.fstat(file.fileno()), segment.stat()):
+                yield file
+                return

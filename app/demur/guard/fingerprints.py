@@ -1,0 +1,53 @@
+"""Each model's fingerprint, taken again now and then and after an outage. Weights change under a name."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from demur.config.settings import Settings
+from demur.core.errors import DemurError
+from demur.engines.fingerprint import identify
+from demur.engines.opening import Engines
+from demur.engines.protocol import Engine
+from demur.policy.fingerprint import Identity
+
+
+@dataclass(slots=True)
+class _Taken:
+    identity: Identity | None = None
+    at: float = -math.inf
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Fingerprints:
+    """For the record. The same object stands for a model as long as its weights do not change."""
+
+    def __init__(self, engines: Engines, settings: Settings) -> None:
+        self._engines = engines
+        self._settings = settings
+        self._taken: dict[tuple[int, str], _Taken] = defaultdict(_Taken)
+
+    async def of_served(self, model: str) -> Identity | None:
+        return await self._of(self._engines.served, model)
+
+    async def of_checker(self) -> Identity | None:
+        return await self._of(self._engines.asked, self._settings.checker) if self._settings.checker else None
+
+    def doubt_all(self) -> None:
+        for taken in self._taken.values():
+            taken.at = -math.inf
+
+    async def _of(self, engine: Engine, model: str) -> Identity | None:
+        """While the engine is away, the last one: that is what wrote the reply."""
+        taken, asked_at = self._taken[id(engine), model], time.monotonic()
+        async with taken.lock:
+            if asked_at - taken.at >= self._settings.probe_interval:
+                with suppress(DemurError):
+                    fresh = await identify(engine, model)
+                    if not (taken.identity and taken.identity.is_same_model(fresh)):
+                        taken.identity = fresh
+                    taken.at = time.monotonic()
+        return taken.identity
