@@ -22,6 +22,7 @@ class Draw(BaseModel, extra="forbid"):
     format: Literal[1] = 1
     name: str  # and the seed of its order
     made: datetime
+    since: datetime | None  # where only later replies were drawn from
     held_until: datetime
     model: str
     setups: list[str]  # of the same weights

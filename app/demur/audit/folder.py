@@ -64,12 +64,16 @@ class Folder:
         return hmac.new(self._key, f"{kind}:{name.strip()}".encode(), "sha256").hexdigest()[:32]
 
     def records(
-        self, shape: type[Shape], may_match: Callable[[bytes], bool] | None = None
+        self,
+        shape: type[Shape],
+        may_match: Callable[[bytes], bool] | None = None,
+        *,
+        newest_first: bool = False,
     ) -> Iterator[Shape]:
         """One at a time. `may_match` spares the parsing of a line that cannot be wanted."""
         self.damaged = 0
         with faults_of(self.path):
-            for segment in segments_in(self.path):
+            for segment in segments_in(self.path)[:: -1 if newest_first else 1]:
                 for line in filter(may_match, lines_of(segment)):
                     if record := parsed(line, shape):
                         yield record

@@ -10,10 +10,12 @@ from pydantic import BaseModel
 
 from demur.core.json import JsonObject
 from demur.core.messages import Message
+from demur.guard.guard import Guard
 from demur.policy.fingerprint import Identity
 from demur.policy.policy import Action, Method
 from demur.policy.profile import Costly
 from demur.policy.report import Note, Report, SkipReason
+from demur.signals.asking import CHECK_PROMPTS
 from demur.text.abstention import Style
 from demur.text.purpose import Purpose
 
@@ -146,3 +148,14 @@ class Setup(BaseModel, extra="forbid"):
     entailment_model: str | None
     samples: int
     prompts: dict[str, str]  # a digest of each check's template
+
+    @classmethod
+    def of(cls, guard: Guard, model: Identity, checker: Identity | None) -> "Setup":
+        return cls(
+            model=model,
+            base_model=guard.catalog.base_of(model.name),
+            checker=checker,
+            entailment_model=guard.settings.entailment_model,
+            samples=guard.settings.samples,
+            prompts={name: guard.prompts.digest(name) for names in CHECK_PROMPTS.values() for name in names},
+        )

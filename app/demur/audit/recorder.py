@@ -12,7 +12,6 @@ from demur.audit.record import Setup
 from demur.audit.writer import Entry, Writer
 from demur.guard.guard import Guard
 from demur.guard.trace import ReplyTrace
-from demur.signals.asking import CHECK_PROMPTS
 
 _USER_FIELDS = ("user", "safety_identifier")
 
@@ -22,9 +21,6 @@ class Recorder:
         self.writer = Writer(folder, guard.settings)
         self._guard = guard
         self._folder = folder
-        self._prompts = {
-            name: guard.prompts.digest(name) for names in CHECK_PROMPTS.values() for name in names
-        }
         self._digests: dict[int, tuple[BaseModel, str]] = {}  # by identity: they are few, and slow to digest
         self._setups: dict[str, Setup] = {}
 
@@ -71,20 +67,13 @@ class Recorder:
         return name
 
     async def _setup(self, model: str) -> Setup | None:
-        settings, fingerprints = self._guard.settings, self._guard.catalog.fingerprints
+        fingerprints = self._guard.catalog.fingerprints
         if not (identity := await fingerprints.of_served(model)):
             return None
         checker = await fingerprints.of_checker()
         known = self._setups.get(model)
         if not (known and known.model is identity and known.checker is checker):
-            known = self._setups[model] = Setup(
-                model=identity,
-                base_model=self._guard.catalog.base_of(model),
-                checker=checker,
-                entailment_model=settings.entailment_model,
-                samples=settings.samples,
-                prompts=self._prompts,
-            )
+            known = self._setups[model] = Setup.of(self._guard, identity, checker)
         return known
 
 

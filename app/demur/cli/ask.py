@@ -1,7 +1,6 @@
 """`demur ask`"""
 
 import asyncio
-import re
 from contextlib import aclosing
 from typing import Annotated
 
@@ -11,6 +10,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 from demur.cli import options
+from demur.cli.output import plain
 from demur.config.settings import Settings
 from demur.engines.opening import Engines, open_engines
 from demur.guard.choice import Release
@@ -20,8 +20,6 @@ from demur.guard.requests import GuardRequest
 from demur.guard.startup import verified_routes
 from demur.policy.policy import PolicyChanges
 from demur.policy.report import Report
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a model's text must not steer the terminal
 
 
 def ask(
@@ -53,7 +51,7 @@ def ask(
     )
     answer = asyncio.run(_answer(open_engines(settings), settings, request))
     assert answer.report
-    _show(_CONTROL.sub("\ufffd", answer.delta.text), answer.report)
+    _show(plain(answer.delta.text).plain, answer.report)
 
 
 async def _answer(engines: Engines, settings: Settings, request: GuardRequest) -> Release:

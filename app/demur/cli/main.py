@@ -5,6 +5,10 @@ import sys
 from typer import Typer
 
 from demur.cli.ask import ask
+from demur.cli.audit_check import check
+from demur.cli.audit_forget import forget
+from demur.cli.audit_sample import sample
+from demur.cli.audit_show import show
 from demur.cli.calibrate import calibrate
 from demur.cli.eval import evaluate
 from demur.cli.halt_build import build
@@ -27,6 +31,10 @@ halt = Typer(help="Teach a model to stop where its ability ends.", no_args_is_he
 halt.command()(build)
 halt.command()(train)
 app.add_typer(halt, name="halt")
+audit = Typer(help="Read, label and erase the record of served replies.", no_args_is_help=True)
+for command in (show, sample, check, forget):
+    audit.command()(command)
+app.add_typer(audit, name="audit")
 
 
 def main() -> None:

@@ -1,9 +1,19 @@
-"""The files that commands write."""
+"""What commands write and print."""
 
+import re
 import tempfile
 from pathlib import Path
 
+from rich.text import Text
+
 from demur.core.errors import ConfigError
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    """A user's or a model's text must not steer the terminal."""
+    return Text(_CONTROL.sub("\ufffd", text), style)
 
 
 def require_writable(path: Path, data: Path) -> None:

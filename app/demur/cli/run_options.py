@@ -61,6 +61,9 @@ def a_share(value: float | None) -> float | None:
     return value
 
 
+Delta = Annotated[float, Option(callback=a_share, help="The chance that a certificate is false.")]
+
+
 def layout_of(pairs: list[str] | None, separator: str | None) -> Layout:
     columns = {}
     for pair in pairs or ():

@@ -1,19 +1,18 @@
 """From judged answers to a profile, with a certificate if one is asked for and earned."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import replace
 
-from demur.core.errors import DataError, DemurError
+from demur.audit.drift import Spread
+from demur.audit.record import Setup
+from demur.core.errors import DataError
 from demur.core.messages import prompt_digest, system_prompt
 from demur.engines.fingerprint import identify
-from demur.engines.protocol import Engine
 from demur.evaluation import certificate
 from demur.evaluation.answers import Answer, request_for
-from demur.evaluation.certificate import Tallies, Trial
 from demur.evaluation.confidence import MAX_TRIED, Drawn, fit_confidence
+from demur.evaluation.goal import Goal, NotCertifiedError, require_telling, shared
 from demur.evaluation.groups import draws_of
 from demur.evaluation.methods import policy_for
 from demur.evaluation.runner import Runner
@@ -22,7 +21,6 @@ from demur.grading.rows import Row
 from demur.guard.plan import Plan
 from demur.guard.trace import Trace
 from demur.policy.calibration import sampling_of
-from demur.policy.fingerprint import Identity
 from demur.policy.policy import Fitted, Policy
 from demur.policy.profile import FORMAT, Certificate, Costly, Profile, Traffic
 from demur.signals.asking import Spending
@@ -30,19 +28,6 @@ from demur.signals.features import FEATURE_VERSION
 from demur.signals.protocol import Signal
 
 TUNING_SHARE = 0.3
-Value = TypeVar("Value")
-
-
-class NotCertifiedError(DemurError):
-    """The data does not bear the promise out."""
-
-
-@dataclass(frozen=True, slots=True)
-class Goal:
-    signals: Sequence[Costly] | None  # to try; None leaves the choice to the data
-    keep: float  # of the right claims, where there is no `max_error`
-    max_error: float | None
-    delta: float
 
 
 async def calibrate(runner: Runner, answers: Sequence[Answer], goal: Goal) -> Profile:
@@ -84,11 +69,11 @@ async def calibrate(runner: Runner, answers: Sequence[Answer], goal: Goal) -> Pr
         and certificate.loosest_passing(test_tallies, trial, goal.max_error, goal.delta) is not None
     ):
         raise NotCertifiedError(
-            f"{_refusal(goal)}\nIt holds for distinct prompts, but not with each row counted as often as it "
+            f"{goal.refusal()}\nIt holds for distinct prompts, but not with each row counted as often as it "
             "comes: some frequent prompts get a wrong answer. `demur eval` shows which."
         )
     if passing is None:
-        raise NotCertifiedError(_advice(tallies, trial, goal, units, len(answers)))
+        raise NotCertifiedError(goal.advice(tallies, trial, units, len(answers), "answers"))
     profile.certificate = Certificate(
         max_error=goal.max_error,
         delta=goal.delta,
@@ -142,15 +127,6 @@ def _content(answer: Answer) -> tuple[str, str]:
     return repr(answer.request.messages), answer.text
 
 
-async def _identity(engine: Engine, model: str) -> Identity:
-    identity = await identify(engine, model)
-    if not identity.matches(identity):
-        raise DataError(
-            f"The engine lists no logprobs for {model}, so a profile could not tell it from another."
-        )
-    return identity
-
-
 async def _fitted(runner: Runner, tuning: Sequence[Drawn], answers: Sequence[Answer], goal: Goal) -> Profile:
     """With its threshold still to be chosen."""
     have_passages = all(answer.plan.passages for answer in answers)
@@ -158,12 +134,12 @@ async def _fitted(runner: Runner, tuning: Sequence[Drawn], answers: Sequence[Ans
     candidates = usual[: 2 + have_passages] if goal.signals is None else goal.signals
     if "grounding" in candidates and not have_passages:
         raise DataError("The signal `grounding` needs passages in every row.")
-    engines, checker = runner.engines, runner.guard.settings.checker
-    identity = await _identity(engines.served, answers[0].plan.generation.model)
-    if checker and candidates:
-        await _identity(engines.asked, checker)
+    guard, model, checker = runner.guard, answers[0].plan.generation.model, runner.guard.settings.checker
+    identity = require_telling(await identify(runner.engines.served, model))
+    asked = require_telling(await identify(runner.engines.asked, checker)) if checker and candidates else None
+    setup = Setup.of(guard, identity, asked)
     reads_logprobs = all(answer.has_logprobs or not answer.text for answer in answers)
-    confidence = await fit_confidence(runner, tuning, candidates, reads_logprobs=reads_logprobs)
+    confidence = await fit_confidence(runner, tuning, candidates, setup, reads_logprobs=reads_logprobs)
     generations = [answer.plan.generation for answer in answers]
     return Profile(
         format=FORMAT,
@@ -175,10 +151,10 @@ async def _fitted(runner: Runner, tuning: Sequence[Drawn], answers: Sequence[Ans
             {"action": (await policy_for(runner, "logprob")).action, "threshold": 0, "k": 0}
         ),
         traffic=Traffic(
-            system=_shared([system_prompt(generation.messages) for generation in generations]),
-            sampling=_shared([sampling_of(generation.params) for generation in generations]),
+            system=shared([system_prompt(generation.messages) for generation in generations]),
+            sampling=shared([sampling_of(generation.params) for generation in generations]),
         ),
-        measured=confidence.measured,
+        measured={"answers": len(tuning)} | confidence.measured,
     )
 
 
@@ -196,7 +172,11 @@ async def _rated(runner: Runner, profile: Profile, drawn: Sequence[Drawn], label
 
 
 def _at(profile: Profile, fitted: Fitted, part: str, rated: RatedAnswers) -> Profile:
-    claims = [shown for outcome in rated.outcomes(fitted) for shown in outcome.fragments if shown.verdict]
+    outcomes, spread = rated.outcomes(fitted), Spread()
+    for outcome in outcomes:
+        scored = [shown.confidence for shown in outcome.fragments if shown.confidence is not None]
+        spread.add(scored[: outcome.claims_read])
+    claims = [shown for outcome in outcomes for shown in outcome.fragments if shown.verdict]
     counts = {
         verdict: {
             "all": sum(claim.verdict == verdict for claim in claims),
@@ -205,31 +185,8 @@ def _at(profile: Profile, fitted: Fitted, part: str, rated: RatedAnswers) -> Pro
         for verdict in ("right", "wrong", "unscored")
     }
     at_threshold = {"part": part, "answers": len(rated.answers), "claims": counts}
-    return profile.model_copy(
-        update={"policy": fitted, "measured": profile.measured | {"at_threshold": at_threshold}}
-    )
-
-
-def _refusal(goal: Goal) -> str:
-    assert goal.max_error
-    return f"An error of at most {100 * goal.max_error:g}% could not be certified, so no profile was written."
-
-
-def _advice(tuning: Tallies, trial: Trial, goal: Goal, test_units: int, answers: int) -> str:
-    assert goal.max_error
-    lines = [_refusal(goal)]
-    reach = certificate.target_within_reach(tuning, goal.delta, test_units)
-    if reach and reach > goal.max_error:
-        lines.append(f"Estimate: with these {answers} answers, about {reach:.0%} is within reach.")
-    if needed := certificate.units_needed(trial, goal.delta):
-        # Twice what would pass half the time; and more than there are, since these did not.
-        total = max(2 * needed * answers / test_units, 1.5 * answers)
-        lines.append(
-            f"Estimate: this target needs about {math.ceil((total - answers) / 50) * 50} more answers."
-        )
-    else:
-        lines.append("Estimate: no threshold meets this target, so more answers are unlikely to help.")
-    return "\n".join(lines)
+    measured = profile.measured | {"at_threshold": at_threshold}
+    return profile.model_copy(update={"policy": fitted, "confidences": spread.stored(), "measured": measured})
 
 
 def _judges(runner: Runner, answers: Sequence[Answer]) -> str:
@@ -238,7 +195,3 @@ def _judges(runner: Runner, answers: Sequence[Answer]) -> str:
         runner.guard.settings.judge_model if {"model", "steps", "math", "entailment"} & set(names) else None
     )
     return ", ".join(names) + (f" ({model})" if model else "")
-
-
-def _shared(values: Sequence[Value]) -> Value | None:
-    return values[0] if all(value == values[0] for value in values) else None

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 from scipy.stats import binom
 
+from demur.audit import betting
 from demur.evaluation.ranking import Floats
 
-BETS = np.array([0.2, 0.4, 0.6, 0.8, 0.95])
+BETS = np.array(betting.BETS)
 _SHARES_COVERED = (1, 0.99, 0.95, 0.9, 0.8)  # of the answers, by K
 _COMFORT = 2  # times the evidence that the test needs
 Counts = NDArray[np.int64]

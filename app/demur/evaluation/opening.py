@@ -8,14 +8,13 @@ from pydantic import TypeAdapter
 
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
-from demur.engines.opening import open_engines, open_entailment, open_local, open_remote
-from demur.engines.protocol import Engine
+from demur.engines.opening import open_engines, open_entailment
 from demur.evaluation.answers import Asking
 from demur.evaluation.cache import CachedEntailment, cached
 from demur.evaluation.runner import Progress, Runner
 from demur.evaluation.store import Store
 from demur.grading.entailed import EntailmentJudge
-from demur.grading.model import Ask, opening_of_reply
+from demur.grading.model import Ask, open_judge_engine, opening_of_reply
 from demur.grading.panel import Panel
 from demur.grading.rows import JudgeName
 from demur.guard.guard import Guard
@@ -65,9 +64,7 @@ def open_entailment_judge(model: str, store: Store) -> EntailmentJudge:
 async def open_judge(settings: Settings, store: Store) -> AsyncIterator[Ask]:
     model = settings.judge_model
     assert model
-    url = settings.judge_upstream or settings.upstream
-    key = settings.judge_key if settings.judge_upstream else settings.upstream_key
-    engine: Engine = open_remote(url, key, settings) if url else open_local(model, {}, settings.dtype)
+    url, engine = settings.judge_upstream or settings.upstream, open_judge_engine(settings)
 
     async def ask(prompt: str) -> str:
         return await store.kept(

@@ -53,7 +53,7 @@ def under(policy: Policy, answer: Answer, trace: Trace) -> Outcome:
         return Outcome(answer, nothing, calls, tokens, failed=True)
     if not trace.rated:
         return unchecked(answer)
-    withheld = _withheld(policy, trace.rated)
+    withheld = withheld_from(policy, trace.rated)
     fragments = [
         Shown(
             answer.verdicts.get(at),
@@ -78,7 +78,7 @@ def _did(claim: Claim) -> str | None:
     return claim.unsure.did if claim.unsure else None
 
 
-def _withheld(policy: Policy, trace: Sequence[Rated]) -> list[list[Stretch]]:
+def withheld_from(policy: Policy, trace: Sequence[Rated]) -> list[list[Stretch]]:
     """Of each fragment, up to the one that ends the reply."""
     decider, editor = Decider(policy), editor_for(policy.action, MARKER)
     withheld = []

@@ -8,15 +8,16 @@ from demur.policy.profile import Certificate, Profile, Traffic
 
 def described(profile: Profile) -> Iterator[str]:
     measured, policy = profile.measured, profile.policy
-    free, counted = measured["free"], measured["at_threshold"]
-    if profile.free.features:
+    counted = measured["at_threshold"]
+    if profile.free.features and (free := measured.get("free")):
         yield f"Free signals: AUROC {free['auroc']:.2f}, out of fold, on {free['claims']} claims."
     for name, mix in measured.get("undecided", {}).items():
         yield f"  On {mix['claims']} claims that they leave open, {name}: {mix['auroc']:.2f}"
     yield f"Costly signals kept: {', '.join(profile.signals) or 'none'}."
     yield f"Threshold: {policy.threshold:.3g}, with k = {policy.k:g}, for the action `{policy.action}`."
     shown = (f"{n['shown']} of {n['all']} {verdict}" for verdict, n in counted["claims"].items() if n["all"])
-    yield f"Claims shown in {counted['answers']} {counted['part']} answers: {', '.join(shown)}."
+    unit = "rows" if "rows" in counted else "answers"
+    yield f"Claims shown in {counted[unit]} {counted['part']} {unit}: {', '.join(shown)}."
     if profile.certificate:
         yield from _promise(profile.certificate, profile.traffic)
     else:
@@ -24,11 +25,19 @@ def described(profile: Profile) -> Iterator[str]:
 
 
 def _promise(promise: Certificate, traffic: Traffic) -> Iterator[str]:
+    limit = f", in replies of up to {promise.max_claims} claim{'s' * (promise.max_claims != 1)}"
     yield (
         f"Certified: with probability {100 * (1 - promise.delta):g}%, at most {100 * promise.max_error:g}% "
         f"of the claims shown without a marker are wrong by the judge ({promise.judge}), on traffic like "
-        f"this, in replies of up to {promise.max_claims} claim{'s' * (promise.max_claims != 1)}."
+        f"this{limit if promise.max_claims else ''}."
     )
+    if agreement := promise.agreement:
+        yield (
+            f"The judge model agrees with the sheet on {agreement.share:.0%} of {agreement.claims} claims, "
+            f"and passed {agreement.wrong_judged_right} that the sheet calls wrong."
+        )
+    if traffic.system_digest:
+        yield "To be `certified`, a request needs the system prompt that these had, or none if they had none."
     if traffic.system is not None:
         yield f"To be `certified`, a request needs {'the same' if traffic.system else 'no'} system prompt."
     if traffic.sampling is not None:

@@ -39,15 +39,19 @@ class RatedAnswers:
         return best if scores[best] - scores[0] >= _MIN_GAIN else 0
 
     def grid(self, fitted: Fitted) -> list[Fitted]:
-        """Strictest first, with about as many claims between any two."""
-        levels = np.quantile(_margins(self.outcomes(fitted), fitted.k), np.linspace(0, 1, _GRID_SIZE + 1)[1:])
-        thresholds = sorted({0.0, *(np.floor(levels * 1e4) / 1e4).tolist()}, reverse=True)
-        return [fitted.model_copy(update={"threshold": threshold}) for threshold in thresholds]
+        return grid_over(_margins(self.outcomes(fitted), fitted.k), fitted)
 
     def tallies(self, grid: Sequence[Fitted]) -> Tallies:
         counts = np.array([[_tally(outcome) for outcome in self.outcomes(fitted)] for fitted in grid])
         _, groups = np.unique(self.draws, return_inverse=True)
         return Tallies(shown=counts[..., 0], wrong=counts[..., 1], claims=counts[..., 2], groups=groups)
+
+
+def grid_over(margins: Sequence[float], fitted: Fitted) -> list[Fitted]:
+    """Strictest first, with about as many claims between any two."""
+    levels = np.quantile(margins, np.linspace(0, 1, _GRID_SIZE + 1)[1:])
+    thresholds = sorted({0.0, *(np.floor(levels * 1e4) / 1e4).tolist()}, reverse=True)
+    return [fitted.model_copy(update={"threshold": threshold}) for threshold in thresholds]
 
 
 def _tally(outcome: Outcome) -> tuple[int, int, int]:

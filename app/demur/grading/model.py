@@ -4,8 +4,10 @@ import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 
+from demur.config.settings import Settings
 from demur.core.errors import ContextLengthError, DemurError, EngineError
 from demur.core.prompts import Prompts
+from demur.engines.opening import open_local, open_remote
 from demur.engines.protocol import Delta, Engine, EngineEvent, Generation
 from demur.grading.rows import Row
 from demur.grading.verdicts import Verdict, Verdicts, claims_among, wrong_from
@@ -63,6 +65,13 @@ class StepJudge:
         if len(numbers) != 1 or numbers[0] > len(steps) or (numbers[0] and _APPROVES.search(sentence)):
             return None
         return numbers[0]
+
+
+def open_judge_engine(settings: Settings) -> Engine:
+    assert settings.judge_model
+    url = settings.judge_upstream or settings.upstream
+    key = settings.judge_key if settings.judge_upstream else settings.upstream_key
+    return open_remote(url, key, settings) if url else open_local(settings.judge_model, {}, settings.dtype)
 
 
 async def opening_of_reply(engine: Engine, model: str, prompt: str) -> str:

@@ -5,8 +5,10 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterator
+from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import BadZipFile
 
 from demur.core.errors import DataError
 from demur.core.json import JsonObject
@@ -40,8 +42,33 @@ def read_records(path: Path, key_columns: Collection[str]) -> list[Record]:
         raise DataError("It is not text in UTF-8. Save it as CSV UTF-8, or as JSON lines.")
     is_table = path.suffix.lower() in (".csv", ".tsv") or not text.lstrip().startswith(("{", "["))
     if is_table and path.suffix.lower() not in (".json", ".jsonl", ".ndjson"):
-        return list(_table_records(text, key_columns))
+        hint = "and one for references. Name your own with --column question=NAME"
+        return list(_table_records(text, key_columns, hint))
     return list(_json_records(text, key_columns))
+
+
+def read_sheet(path: Path, key_column: str) -> list[Record]:
+    """A table or a workbook. The cells that count are ASCII, so the others' encoding is no matter."""
+    hint = "and the others that it was drawn with. Save it as CSV UTF-8, or as .xlsx"
+    try:
+        text = _as_csv(path) if path.suffix.lower() == ".xlsx" else path.read_text("utf-8-sig", "replace")
+    except OSError as error:
+        raise DataError(f"It cannot be read: {error.strerror}.") from None
+    except (BadZipFile, KeyError):
+        raise DataError("It is not an Excel workbook. Save it as CSV UTF-8, or as .xlsx.") from None
+    if "\0" in text:
+        raise DataError("It is not text in UTF-8. Save it as CSV UTF-8, or as .xlsx.")
+    return list(_table_records(text, [key_column], hint, is_from_spreadsheet=True))
+
+
+def _as_csv(workbook: Path) -> str:
+    """Of its first sheet."""
+    from openpyxl import load_workbook
+
+    text = io.StringIO()
+    for sheet in load_workbook(workbook, data_only=True).worksheets[:1]:
+        csv.writer(text, lineterminator="\n").writerows(sheet.values)
+    return text.getvalue()
 
 
 def _json_records(text: str, key_columns: Collection[str]) -> Iterator[Record]:
@@ -78,29 +105,36 @@ def _unwrapped(value: object, key_columns: Collection[str]) -> object:
     return list(value.values()) if all(isinstance(row, dict) for row in value.values()) else value
 
 
-def _table_records(text: str, key_columns: Collection[str]) -> Iterator[Record]:
+def _table_records(
+    text: str, key_columns: Collection[str], hint: str, *, is_from_spreadsheet: bool = False
+) -> Iterator[Record]:
+    """A place is a line of the file, or a row as a spreadsheet numbers them."""
     lines = list(io.StringIO(text))
-    first, delimiter = _find_header(lines, key_columns)
+    first, delimiter = _find_header(lines, key_columns, hint)
     try:
         rows = list(_cells(lines, first, delimiter, has_quotes=True))
     except DataError:
         if delimiter != "\t":
             raise
         rows = list(_cells(lines, first, delimiter, has_quotes=False))  # many TSV files quote nothing
+    if is_from_spreadsheet:
+        rows = [(f"row {number}", cells) for number, (_, cells) in enumerate(rows, first + 1)]
     (header_place, header), *body = rows
     names = list(map(column_name, header))
     _refuse_repeats([name for name in names if name], header_place)
-    width = max(at for at, name in enumerate(names, 1) if name)
+    # A spreadsheet pads the header to the width of any notes beside the table.
+    width = len(names) if is_from_spreadsheet else max(at for at, name in enumerate(names, 1) if name)
     for place, cells in body:
         if any(cell.strip() for cell in cells[width:]):
             raise DataError(
                 f"{place}: it has more cells than the header. Quote a text that holds {delimiter!r}."
             )
         if any(map(str.strip, cells)) and list(map(column_name, cells)) != names:
-            yield Record(place, {name: cell for name, cell in zip(names, cells, strict=False) if name})
+            padded = zip(names, chain(cells, repeat("")), strict=False)
+            yield Record(place, {name: cell for name, cell in padded if name})
 
 
-def _find_header(lines: list[str], key_columns: Collection[str]) -> tuple[int, str]:
+def _find_header(lines: list[str], key_columns: Collection[str], hint: str) -> tuple[int, str]:
     for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
         splits = {
             mark: [column_name(cell.strip(' \n"')) for cell in line.split(mark)] for mark in _DELIMITERS
@@ -112,8 +146,8 @@ def _find_header(lines: list[str], key_columns: Collection[str]) -> tuple[int, s
     if first is None:
         raise DataError("It has no rows.")
     raise DataError(
-        f"It needs a header with a column `{'` or `'.join(key_columns)}`, and one for references. "
-        f"Its first line is {first!r}. Name your own with --column question=NAME."
+        f"It needs a header with a column `{'` or `'.join(key_columns)}`, {hint}. Its first line is "
+        f"{first!r}."
     )
 
 

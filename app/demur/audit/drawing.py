@@ -1,0 +1,84 @@
+"""Draws claims uniformly. A prompt that was asked a hundred times is a hundred times as likely."""
+
+import hashlib
+import heapq
+import math
+import secrets
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+from demur.audit.betting import claims_needed
+from demur.audit.draws import Draw, DrawnClaim
+from demur.audit.folder import Folder
+from demur.audit.population import BINS, Census, Population, Promise, Scope, claims_in
+from demur.audit.record import Summary
+from demur.core.errors import DataError
+
+TUNING_SHARE = 0.3
+MIN_ROWS = 300
+_COMFORT = 2  # times what would pass half the time
+_LEAST_SHOWN = 0.1
+
+
+def new_draw(folder: Folder, population: Population, rows: int, hold: timedelta) -> Draw:
+    name, scope = secrets.token_hex(8), population.scope
+    claims = _first_claims(name, population.claims(folder), rows)
+    return Draw(
+        name=name,
+        made=scope.until,
+        since=scope.since,
+        held_until=scope.until + hold,
+        model=population.census.model,
+        setups=list(population.setups),
+        profile=scope.promise.name if scope.promise else None,
+        chats=population.census.chats,
+        tuning=0 if scope.promise else math.ceil(TUNING_SHARE * len(claims)),
+        claims=claims,
+    )
+
+
+def extended(folder: Folder, draw: Draw, rows: int, hold: timedelta) -> Draw:
+    """With the next claims of the same order, all for the test, so that the labels so far stay valid."""
+    if draw.is_independent and draw.chats < 2 * (len(draw.claims) + rows):
+        raise DataError(
+            f"The draw was from {draw.chats} chats, which bear {draw.chats // 2} rows, and it has "
+            f"{len(draw.claims)}. Record more traffic, and draw a new sheet."
+        )
+    promise = Promise(draw.profile, folder.profile(draw.profile)) if draw.profile else None
+    drawn = {(claim.reply, claim.choice, claim.fragment) for claim in draw.claims}
+    claims = claims_in(folder, Scope(draw.made, draw.since, promise), draw.setups)
+    more = _first_claims(draw.name, (pair for pair in claims if (*pair[0].key, pair[1]) not in drawn), rows)
+    return draw.model_copy(update={"claims": draw.claims + more, "held_until": datetime.now(UTC) + hold})
+
+
+def rows_needed(census: Census, max_error: float, delta: float, *, is_for_check: bool) -> tuple[int, str]:
+    """An estimate, and what it assumes."""
+    if is_for_check:
+        return _rounded(claims_needed(max_error / 2, max_error, delta)), "the true error is half of that"
+    options, shown, wrong = [], 0, 0.0
+    for level in sorted(census.probabilities, reverse=True):
+        shown += census.probabilities[level]
+        wrong += census.probabilities[level] * (1 - (level + 0.5) / BINS)
+        if shown >= _LEAST_SHOWN * census.claims:
+            options.append(claims_needed(wrong / shown, max_error, delta) * census.claims / shown)
+    needed, premise = min(options, default=math.inf), "the recorded confidences are right"
+    if needed == math.inf:
+        share = max(census.shown / census.claims, _LEAST_SHOWN)
+        needed = claims_needed(max_error / 2, max_error, delta) / share
+        premise = f"a threshold that shows {share:.0%} of the claims has half that error"
+        premise += ". The recorded confidences suggest that none does" if options else ""
+    return max(MIN_ROWS, _rounded(needed / (1 - TUNING_SHARE))), premise
+
+
+def _rounded(needed: float) -> int:
+    return 50 * math.ceil(_COMFORT * needed / 50)
+
+
+def _first_claims(seed: str, claims: Iterable[tuple[Summary, int]], rows: int) -> list[DrawnClaim]:
+    places = ((*reply.key, at) for reply, at in claims)
+    ranked = ((hashlib.sha256(repr((seed, place)).encode()).hexdigest(), place) for place in places)
+    # An id starts with a letter, or a spreadsheet would take some for numbers.
+    return [
+        DrawnClaim(id=f"c{digest[-12:]}", reply=reply, choice=choice, fragment=fragment)
+        for digest, (reply, choice, fragment) in heapq.nsmallest(rows, ranked)
+    ]

@@ -1,0 +1,151 @@
+"""The claims that a sheet is drawn from."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from demur.audit.folder import Folder
+from demur.audit.record import Summary
+from demur.core.errors import DataError
+from demur.policy.profile import Profile
+
+MAX_ROWS = 10_000
+BINS = 100
+
+
+def bin_of(confidence: float) -> int:
+    return min(int(confidence * BINS), BINS - 1)
+
+
+def departures_of(reply: Summary, profile: Profile) -> list[str]:
+    """Why a reply that was served under the profile falls outside its promise, if it does."""
+    if reply.skip == "off":
+        return ["off"]
+    if reply.report and reply.report.status == "failed":
+        return ["failed"]
+    if reply.report and reply.report.status == "checked":
+        return reply.report.reason.split(", ") if reply.report.reason else []
+    limit = profile.certificate.max_claims if profile.certificate else None
+    is_long = limit and sum(fragment.may_claim for fragment in reply.fragments) > limit
+    return [*reply.notes, *(["too_many_claims"] if is_long else [])]
+
+
+@dataclass(frozen=True, slots=True)
+class Promise:
+    name: str  # of the profile, in the record
+    profile: Profile
+
+    def covers(self, reply: Summary) -> bool:
+        return reply.profile == self.name and not departures_of(reply, self.profile)
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Which claims count."""
+
+    until: datetime
+    since: datetime | None = None
+    promise: Promise | None = None  # only those that were shown under it
+
+    def claims_of(self, reply: Summary) -> list[int]:
+        if not (reply.setup and (self.since or reply.time) <= reply.time <= self.until):
+            return []
+        if self.promise and not self.promise.covers(reply):
+            return []
+        fragments = enumerate(reply.fragments)
+        return [at for at, each in fragments if each.may_claim and (each.shown or not self.promise)]
+
+
+@dataclass(slots=True)
+class Census:
+    """Of the replies of one setup, in a size that does not grow with them."""
+
+    model: str
+    latest: datetime
+    claims: int = 0
+    shown: int = 0
+    probabilities: Counter[int] = field(default_factory=Counter)  # the confidences that a profile gave
+    named_chats: set[str] = field(default_factory=set)
+    threads: set[str] = field(default_factory=set)
+    openings: int = 0
+
+    @property
+    def chats(self) -> int:
+        """At least. A chat with no id is seen as its first turn, and again as a thread."""
+        return len(self.named_chats) + max(self.openings, len(self.threads))
+
+    def count(self, reply: Summary, claims: Collection[int]) -> None:
+        self.latest = max(self.latest, reply.time)
+        self.claims += len(claims)
+        for fragment in (reply.fragments[at] for at in claims):
+            self.shown += fragment.shown
+            if reply.profile and fragment.confidence is not None:
+                self.probabilities[bin_of(fragment.confidence)] += 1
+        if self.chats < 2 * MAX_ROWS:
+            if reply.chat:
+                self.named_chats.add(reply.chat)
+            elif reply.thread:
+                self.threads.add(reply.thread)
+            else:
+                self.openings += reply.choice == 0
+
+
+@dataclass(frozen=True, slots=True)
+class Population:
+    scope: Scope
+    setups: Collection[str]  # of one model's weights
+    census: Census
+    others: int  # claims by other weights under the same name
+
+    def claims(self, folder: Folder) -> Iterator[tuple[Summary, int]]:
+        return claims_in(folder, self.scope, self.setups)
+
+
+def claims_in(folder: Folder, scope: Scope, setups: Collection[str]) -> Iterator[tuple[Summary, int]]:
+    for reply in folder.records(Summary):
+        if reply.setup in setups:
+            yield from ((reply, at) for at in scope.claims_of(reply))
+
+
+def survey(folder: Folder, scope: Scope, model: str | None) -> Population:
+    """Of one model, with its latest weights. Models are never pooled."""
+    weights = _Weights(folder)
+    counts: dict[str, Census] = {}
+    for reply in folder.records(Summary):
+        if reply.setup and (claims := scope.claims_of(reply)):
+            counts.setdefault(weights.first_of(reply.setup), Census(reply.model, reply.time)).count(
+                reply, claims
+            )
+    by_model: Counter[str] = Counter()
+    for census in counts.values():
+        by_model[census.model] += census.claims
+    if not by_model:
+        which = "that was shown under that profile's promise" if scope.promise else "to draw"
+        raise DataError(f"{folder.path} holds no claim {which}. Replies under the action `off` have none.")
+    model = model or (next(iter(by_model)) if len(by_model) == 1 else None)
+    if model is None or model not in by_model:
+        listed = ", ".join(f"{name} ({claims} claims)" for name, claims in by_model.most_common())
+        raise DataError(f"A sheet is for one model. Choose with --model: {listed}.")
+    first = max(
+        (name for name in counts if counts[name].model == model), key=lambda name: counts[name].latest
+    )
+    return Population(scope, weights.alike[first], counts[first], by_model[model] - counts[first].claims)
+
+
+class _Weights:
+    """Replicas and restarts take fingerprints that differ in their last digits."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.alike: dict[str, list[str]] = defaultdict(list)
+        self._folder = folder
+        self._firsts: dict[str, str] = {}
+
+    def first_of(self, setup: str) -> str:
+        if setup not in self._firsts:
+            ours = self._folder.setup(setup).model
+            known = ((name, self._folder.setup(name).model) for name in self.alike)
+            same = (name for name, theirs in known if ours.name == theirs.name and ours.is_same_model(theirs))
+            self._firsts[setup] = next(same, setup)
+            self.alike[self._firsts[setup]].append(setup)
+        return self._firsts[setup]

@@ -1,0 +1,106 @@
+"""The sheet that people label. Nothing in it tells a score, or what was withheld."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from demur.audit.draws import DrawnClaim
+from demur.audit.finding import with_ids
+from demur.audit.folder import Folder
+from demur.audit.history import shortened
+from demur.audit.private import replacing
+from demur.audit.record import Record
+from demur.core.messages import is_system, text_of
+from demur.guard.history import without_markers
+from demur.text.passages import Pieces
+
+_WIDTHS = {"id": 15, "question": 50, "context": 60, "claim": 45, "passage": 50, "label": 14}
+_LABELS = "right,wrong,no claim,can't tell"
+_CONTEXT = 500  # characters on each side
+_EARLIER_TURNS = 4
+_MAX_EARLIER_TURN = 300
+_MAX_QUESTION = 2_000
+_MAX_PASSAGE = 6_000
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
+# Where a spreadsheet that splits at semicolons would start a cell.
+_INNER_FORMULA = re.compile(r"""([;\t\n][ "]*+)(?=[=@]|[+-](?! ))""")
+
+
+def write_sheet(folder: Folder, claims: Sequence[DrawnClaim], path: Path) -> None:
+    wanted: dict[tuple[str, int], list[DrawnClaim]] = {}
+    for claim in claims:
+        wanted.setdefault((claim.reply, claim.choice), []).append(claim)
+    cells = {
+        claim.id: _cells(record, claim.fragment)
+        for record in with_ids(folder, {claim.reply for claim in claims})
+        for claim in wanted.get(record.key, ())
+    }
+    rows = [list(_WIDTHS), *([claim.id, *cells[claim.id], ""] for claim in claims if claim.id in cells)]
+    content = _workbook(rows) if path.suffix.lower() == ".xlsx" else _csv(rows)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def question_of(record: Record) -> str:
+    """With the turns before it, less any sentence with a marker."""
+    turns = [turn for turn in without_markers(record.messages, record.marker) if not is_system(turn)]
+    asked = max((at for at, turn in enumerate(turns) if turn["role"] == "user"), default=None)
+    if asked is None:
+        return ""
+    earlier = [
+        f"{turn['role'].capitalize()}: {shortened(text_of(turn), _MAX_EARLIER_TURN)}"
+        for turn in turns[:asked][-_EARLIER_TURNS:]
+    ]
+    question = shortened(text_of(turns[asked]).rpartition("</source>")[2].strip(), _MAX_QUESTION)
+    question = question or shortened(text_of(turns[asked]).partition("<source")[0].strip(), _MAX_QUESTION)
+    return "\n".join([*earlier, f"User: {question}"]) if earlier else question
+
+
+def passage_for(record: Record, claim: str) -> str:
+    return next(Pieces(record.passages, _MAX_PASSAGE).bearing_on(claim)) if record.passages else ""
+
+
+def _cells(record: Record, at: int) -> list[str]:
+    texts = [fragment.text for fragment in record.fragments]
+    claim = texts[at].strip()
+    lead, _, trail = texts[at].partition(claim)
+    before, after = "".join(texts[:at]) + lead, trail + "".join(texts[at + 1 :])
+    context = f"{'…' * (len(before) > _CONTEXT)}{before[-_CONTEXT:]}«{claim}»{after[:_CONTEXT]}"
+    context += "…" * (len(after) > _CONTEXT)
+    cells = question_of(record), context.strip(), claim, passage_for(record, claim)
+    return [_CONTROL.sub("\ufffd", cell.replace("\r", "")) for cell in cells]
+
+
+def _csv(rows: list[list[str]]) -> bytes:
+    """With a byte order mark, without which Excel misreads UTF-8."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([_as_text(cell) for cell in row] for row in rows)
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _as_text(cell: str) -> str:
+    """An apostrophe keeps =1+1 from being run, and 3/4 from becoming a date."""
+    is_safe = not cell or cell[0].isalpha() or cell[0] in "«…"
+    return "'" * (not is_safe) + _INNER_FORMULA.sub(r"\1'", cell)
+
+
+def _workbook(rows: list[list[str]]) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.styles import Alignment
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    book = Workbook()
+    sheet = book.worksheets[0]
+    for row in rows:
+        sheet.append(row)
+    for cell in (cell for row in sheet.iter_rows() for cell in row):
+        cell.data_type, cell.alignment = "s", Alignment(wrap_text=True, vertical="top")
+    for letter, width in zip("ABCDEF", _WIDTHS.values(), strict=True):
+        sheet.column_dimensions[letter].width = width
+    sheet.freeze_panes = "A2"
+    sheet.add_data_validation(DataValidation("list", f'"{_LABELS}"', sqref=f"F2:F{len(rows) + 1}"))
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()

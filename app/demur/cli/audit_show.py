@@ -1,0 +1,140 @@
+"""`demur audit show`"""
+
+import asyncio
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from typer import Argument, Option
+
+from demur.audit.finding import Query, latest
+from demur.audit.folder import Folder
+from demur.audit.history import shortened
+from demur.audit.record import Record, RecordedFragment, RecordedSpan
+from demur.audit.replaying import decides_alike, policy_of, replayed
+from demur.cli import audit_options
+from demur.cli.output import plain
+from demur.core.errors import DataError
+from demur.core.messages import last_user_text
+from demur.guard.trace import Rated
+
+
+def show(
+    record: audit_options.Dir,
+    reply_id: Annotated[str | None, Argument(metavar="[ID]", help="The id that the client got.")] = None,
+    user: audit_options.User = None,
+    chat: audit_options.Chat = None,
+    since: audit_options.Since = None,
+    until: Annotated[
+        datetime | None, Option(parser=audit_options.a_time, metavar="TIME", help="Only earlier replies.")
+    ] = None,
+    phrase: Annotated[
+        str | None, Option(metavar="TEXT", help="In a message or the reply, in any case.")
+    ] = None,
+    limit: Annotated[int, Option(min=1, help="How many of the latest to list.")] = 20,
+    as_json: Annotated[bool, Option("--json", help="Print the records as they are stored.")] = False,
+) -> None:
+    """Explain why a reply was masked or was not, or find replies."""
+    folder, console = Folder.open(record), Console(highlight=False)
+    found = latest(folder, Query(reply_id and reply_id.strip(), user, chat, since, until, phrase), limit)
+    if not found:
+        raise DataError(
+            "No recorded reply matches. It may have been left out by `audit_rate`, or been erased."
+        )
+    for each in found:
+        if as_json:
+            print(each.model_dump_json(ensure_ascii=True))
+        elif len({each.id for each in found}) == 1:
+            asyncio.run(_explain(console, folder, each))
+        else:
+            doubtful = sum(span.doubtful for fragment in each.fragments for span in fragment.spans)
+            console.print(
+                plain(f"{each.time:%Y-%m-%d %H:%M:%S}  {each.id}  {doubtful} doubtful"), soft_wrap=True
+            )
+            for text in (last_user_text(each.messages), each.text):
+                console.print(plain(f"  {shortened(' '.join(text.split()), 100)}"), soft_wrap=True)
+
+
+async def _explain(console: Console, folder: Folder, record: Record) -> None:
+    for name, value in _facts(record):
+        console.print(
+            Text(f"{name:<11}", style="bold") + plain(value.replace("\n", "\n" + " " * 11)), soft_wrap=True
+        )
+    if not any(fragment.spans for fragment in record.fragments):
+        console.print("No span was scored.\n")
+        return
+    by_logprob = await replayed(record, None, replace(policy_of(record), action="annotate", method="logprob"))
+    read = {rated.claim.fragment.start: rated for rated in by_logprob.rated or ()}
+    table = Table("Span", "Confidence", "Threshold", "Decision", "Signals", box=None, pad_edge=False)
+    for fragment in record.fragments:
+        for span in fragment.spans:
+            decision = "left" if not span.doubtful else "doubtful" if fragment.shown else "withheld"
+            table.add_row(
+                plain(fragment.text[span.start : span.end], "bold red" if span.doubtful else ""),
+                f"{span.confidence:.3f}",
+                f"{span.threshold:.3f}",
+                decision + " by the model" * (span.source == "model"),
+                plain(", ".join(_signals(fragment, span, read.get(fragment.start)))),
+            )
+    console.print("", table, "")
+    for check in record.checks:
+        console.print(
+            Text(f"{check.signal} was told: ", style="bold") + plain(check.reply.strip()), soft_wrap=True
+        )
+    profile = folder.profile(record.profile) if record.profile else None
+    is_alike = decides_alike(record, await replayed(record, profile))
+    console.print(f"A replay gives {'the same' if is_alike else 'other'} decisions.\n")
+
+
+def _facts(record: Record) -> Iterator[tuple[str, str]]:
+    policy, report = record.policy, record.report
+    yield "Reply", f"{record.id}, choice {record.choice}, {record.time:%Y-%m-%d %H:%M:%S} UTC"
+    yield (
+        "Model",
+        record.model + f" as {record.asked_model}" * (record.asked_model not in (None, record.model)),
+    )
+    method = policy.method + f" {record.profile}" * bool(record.profile)
+    moves = f"adaptive with k = {policy.k:g}" if policy.k else "fixed"
+    yield "Policy", f"{policy.action} by {method}, threshold {policy.threshold:.3g}, {moves}"
+    if report:
+        calibration = f", {report.calibration}" * (report.calibration != "none")
+        yield "Status", report.status + calibration + f" ({report.reason})" * bool(report.reason)
+    else:
+        yield "Status", f"unfinished ({record.error or 'the client left'})"
+    yield "Question", last_user_text(record.messages)
+    yield "Engine", record.text
+    yield "Client got", "the same, in a shadow trial" if record.shadow else record.released
+    if record.would_release is not None:
+        yield "Would get", record.would_release
+
+
+def _signals(fragment: RecordedFragment, span: RecordedSpan, read: Rated | None) -> Iterator[str]:
+    def overlaps(start: int, end: int) -> bool:
+        return start < span.end and span.start < end
+
+    if fragment.confidence is None or span.confidence < fragment.confidence:
+        yield "repeats a withheld phrase" if span.source == "gateway" else "the adapter abstained"
+    yield from (
+        f"{each.signal} {each.confidence:.2f}" for each in fragment.signals if overlaps(each.start, each.end)
+    )
+    if not read:
+        return
+    if free := [confidence for rated, confidence in read.ratings if overlaps(rated.start, rated.end)]:
+        yield f"logprob {min(free):.2f}"
+    if read.claim.unsure:
+        yield f"unsure {read.claim.unsure.confidence:.2f}"
+    placed = (
+        each for each in read.claim.tokens if overlaps(each.start - fragment.start, each.end - fragment.start)
+    )
+    if token := min((each.token for each in placed), key=lambda token: token.logprob, default=None):
+        rivals = [
+            f"{text!r} {math.exp(min(value, 0)):.2f}" for text, value in token.rivals if text != token.text
+        ]
+        yield f"token {token.text!r} {token.probability:.2f}" + f" against {' and '.join(rivals[:2])}" * bool(
+            rivals
+        )

@@ -1,0 +1,179 @@
+"""From labelled claims of a record to a profile. The unit is the single claim, and nothing is generated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+import numpy as np
+
+from demur.audit.betting import Outcome, is_at_most
+from demur.audit.drift import Spread
+from demur.audit.labelled import Labelled, LabelledClaim
+from demur.audit.record import Setup
+from demur.audit.replaying import policy_of, replayed
+from demur.core.errors import DataError
+from demur.evaluation.certificate import Tallies, plan_trial
+from demur.evaluation.goal import Goal, NotCertifiedError, require_telling, shared
+from demur.evaluation.outcomes import withheld_from
+from demur.evaluation.recorded_confidence import fit_to_record, recorded_signals
+from demur.evaluation.thresholds import grid_over
+from demur.guard.trace import Rated
+from demur.policy.calibration import sampling_of
+from demur.policy.decision import weakest_of
+from demur.policy.policy import Fitted, Policy
+from demur.policy.profile import FORMAT, Certificate, Profile, Traffic
+from demur.signals.features import FEATURE_VERSION
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    outcome: Outcome
+    fragment: int = 0
+    rated: Sequence[Rated] | None = None  # of its reply. None if no threshold can withhold it
+
+    @property
+    def confidence(self) -> float | None:
+        ratings = self.rated[self.fragment].ratings if self.rated and self.fragment < len(self.rated) else ()
+        return weakest_of(ratings) if ratings else None
+
+    def is_read(self, fitted: Fitted) -> bool:
+        return self.fragment < len(withheld_from(Policy.default(fitted), self.rated or ()))
+
+    def is_shown(self, fitted: Fitted) -> bool:
+        if self.rated is None:
+            return True
+        withheld = withheld_from(Policy.default(fitted), self.rated[: self.fragment + 1])
+        return self.fragment < len(withheld) and not withheld[self.fragment]
+
+
+async def calibrate_from_record(
+    sheet: Labelled, setups: Sequence[Setup], goal: Goal, served: Fitted
+) -> Profile:
+    """`served` has the action."""
+    _require_fit(sheet, goal)
+    profile = await _fitted(sheet, setups, goal, served)
+    tuning, test = [
+        [await _row(claim, profile) for claim in part if claim.label != "no claim"]
+        for part in (sheet.claims[: sheet.draw.tuning], sheet.claims[sheet.draw.tuning :])
+    ]
+    grid = grid_over([row.confidence for row in tuning if row.confidence is not None], served)
+    if goal.max_error:
+        fitted, part = _certified(tuning, test, grid, goal), test
+        profile.certificate = Certificate(
+            max_error=goal.max_error,
+            delta=goal.delta,
+            max_claims=None,
+            answers=len(test),
+            judge=sheet.judge,
+            agreement=sheet.agreement,
+        )
+    else:
+        part = tuning + test
+        right = np.array([_shown(part, fitted).count("right") for fitted in grid])
+        fitted = grid[int((right >= goal.keep * right[-1]).argmax())]
+    spread = Spread()
+    for row in tuning + test:
+        spread.add([row.confidence] if row.confidence is not None and row.is_read(fitted) else [])
+    shown, outcomes = _shown(part, fitted), [row.outcome for row in part]
+    counts = {
+        name: {"all": outcomes.count(name), "shown": shown.count(name)}
+        for name in ("right", "wrong", "unknown")
+    }
+    measured = {
+        "at_threshold": {
+            "part": "test" if goal.max_error else "labelled",
+            "rows": len(part),
+            "claims": counts,
+        }
+    }
+    if sheet.agreement and not goal.max_error:
+        measured["agreement"] = sheet.agreement.model_dump()
+    return profile.model_copy(
+        update={"policy": fitted, "confidences": spread.stored(), "measured": profile.measured | measured}
+    )
+
+
+def _require_fit(sheet: Labelled, goal: Goal) -> None:
+    draw = sheet.draw
+    if draw.profile:
+        raise DataError("The sheet holds only claims that a profile showed. Draw one without --profile.")
+    if goal.max_error and not draw.is_independent:
+        raise NotCertifiedError(
+            f"{goal.refusal()}\nThe sheet has {len(draw.claims)} rows from {draw.chats} chats, and a "
+            "certificate "
+            "needs twice as many chats as rows. Record more traffic, or draw fewer rows."
+        )
+    if goal.max_error and len(sheet.claims) <= draw.tuning:
+        raise NotCertifiedError(
+            f"{goal.refusal()}\nThe sheet's first {draw.tuning} rows are for tuning, and no later one "
+            "has a label."
+        )
+
+
+async def _fitted(sheet: Labelled, setups: Sequence[Setup], goal: Goal, served: Fitted) -> Profile:
+    """With its threshold still to be chosen."""
+    identity = require_telling(setups[0].model)
+    whole = [claim for claim in sheet.claims if claim.record and not claim.record.was_cut]
+    records = [claim.record for claim in whole if claim.record]
+    signals = recorded_signals(records, setups)
+    if missing := set(goal.signals or ()) - set(signals):
+        raise DataError(
+            f"`{min(missing)}` was not recorded for every fragment. Run a shadow trial with that method."
+        )
+    tuning_ids = {claim.id for claim in sheet.claims[: sheet.draw.tuning]}
+    tuning = [claim for claim in whole if claim.id in tuning_ids or not goal.max_error]
+    model = await fit_to_record(tuning, signals if goal.signals is None else goal.signals, setups[0])
+    return Profile(
+        format=FORMAT,
+        model=identity,
+        feature_version=FEATURE_VERSION,
+        free=model.free,
+        costly=model.costly,
+        policy=served,
+        traffic=Traffic(
+            system=None,
+            system_digest=shared([record.system for record in records]),
+            sampling=shared([sampling_of(record.params) for record in records]),
+        ),
+        measured=model.measured,
+    )
+
+
+async def _row(claim: LabelledClaim, profile: Profile) -> _Row:
+    record = claim.record
+    # What followed a cut was never written, and a looser threshold would show it.
+    if not record or record.was_cut:
+        return _Row("unknown")
+    if record.skip:
+        return _Row(claim.outcome)
+    reading = replace(policy_of(record), action="annotate", method="profile", fitted=profile.policy)
+    rated = (await replayed(record, profile, reading)).rated or ()
+    # Under this profile, an adapter's abstention stands.
+    kept = takewhile(lambda each: not (each.claim.unsure and each.claim.unsure.did == "resume"), rated)
+    return _Row(claim.outcome, claim.fragment, list(kept))
+
+
+def _shown(rows: Sequence[_Row], fitted: Fitted) -> list[Outcome]:
+    return [row.outcome for row in rows if row.is_shown(fitted)]
+
+
+def _certified(tuning: Sequence[_Row], test: Sequence[_Row], grid: Sequence[Fitted], goal: Goal) -> Fitted:
+    """The walk stops at the first failure, which lets every threshold be tested at the whole of δ."""
+    max_error = goal.max_error
+    assert max_error
+    shown = np.array([[row.is_shown(fitted) for row in tuning] for fitted in grid], dtype=np.int64)
+    is_wrong = np.array([row.outcome != "right" for row in tuning])
+    tallies = Tallies(shown, shown * is_wrong, np.ones_like(shown), np.arange(len(tuning)))
+    trial = plan_trial(tallies, max_error, goal.delta, max(len(test), 1))
+    passing = list(
+        takewhile(lambda at: is_at_most(_shown(test, at), max_error, goal.delta), grid[trial.start :])
+    )
+    if passing:
+        return passing[-1]
+    advice = goal.advice(tallies, trial, max(len(test), 1), len(tuning) + len(test), "labels")
+    if unknown := sum(row.outcome == "unknown" for row in test):
+        advice += (
+            f"\n{unknown} test rows count as wrong: they are blank, can't tell, erased or of a reply "
+            "that was cut."
+        )
+    raise NotCertifiedError(f"{advice}\n`demur audit sample --more` adds rows to this draw.")
