@@ -31,6 +31,12 @@ def nq_open(file: Path) -> Iterator[Record]:
     return ({"system": BRIEF} | row for row in lines(file))
 
 
+def simpleqa(file: Path) -> Iterator[Record]:
+    with file.open(encoding="utf-8", newline="") as rows:
+        for row in csv.DictReader(rows):
+            yield {"system": BRIEF, "question": row["problem"], "answer": row["answer"]}
+
+
 def popqa(file: Path) -> Iterator[Record]:
     """With no system prompt, so that a profile also sees answers of the model's own length."""
     return iter(lines(file))
@@ -122,6 +128,7 @@ SETS: dict[str, Callable[[Path], Iterator[Record]]] = {
     for read in (
         triviaqa,
         nq_open,
+        simpleqa,
         popqa,
         gsm8k,
         gsm8k_two_steps,

@@ -1,11 +1,12 @@
 """The dashboard and the alerts, against a real Prometheus that scrapes two replicas of the gateway."""
 
+import asyncio
 import json
 import math
 import re
 import shutil
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,10 +16,14 @@ import yaml
 from fastapi import Response
 from prometheus_client.parser import text_string_to_metric_families
 
-from demur.config.profiles import SHIPPED_DEFAULT, shipped_path
+from demur.config.profiles import SHIPPED_DEFAULT, read_profile, shipped_path
 from demur.config.settings import Settings
+from demur.engines.fingerprint import identify
+from demur.engines.opening import open_engines
+from demur.policy.policy import Fitted
+from demur.policy.profile import Certificate, Traffic
 from support.halting import HALT
-from support.script import STONER, text_of
+from support.script import MODEL, STONER, text_of
 from support.servers import (
     HANG,
     FakeVllm,
@@ -39,12 +44,12 @@ ALERT_TESTS = Path(__file__).with_name("alerts_test.yaml")
 MANUAL = ROOT / "docs/monitoring.md"
 DASHBOARD = json.loads((ROOT / "helm/demur/files/dashboard.json").read_text())
 PANELS = {panel["title"]: panel for panel in DASHBOARD["panels"] if panel["type"] != "row"}
-OF_NO_MODEL = {"Engine", "Replicas", "Replies in progress"}
+OF_NO_MODEL = {"Engine", "Replicas", "Replies in progress", "Audit records"}
 METRIC = re.compile(r"demur_\w+")
 
 ONE_FACT = stream_of("It came out in 1965.")
 TWO_FACTS = stream_of(f"It came out in 1965. {STONER}")
-# The engine's reply, and the request's fields. 6 replies finish, and 2 of their 7 fragments are withheld.
+# The engine's reply, and the request's fields. 7 replies finish, and 2 of their 8 fragments are withheld.
 TRAFFIC = [
     (TWO_FACTS, {"stream": True}),
     (TWO_FACTS, {"abstention": {"action": "annotate"}}),
@@ -54,6 +59,7 @@ TRAFFIC = [
         lambda body: stream_of("Yes") if "max_tokens" in body else ONE_FACT,
         {"abstention": {"method": "p_true"}},
     ),
+    (ONE_FACT, {"model": "promised"}),
     (stream_of("Unsure from here"), {"model": "tuned"}),
     ([chunk({"content": text_of(STONER)}), *ending()], {}),
     (Response(status_code=500), {}),
@@ -64,15 +70,29 @@ def program(name):
     return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
 
 
+async def certified_profile(upstream):
+    async with aclosing(open_engines(Settings(upstream=upstream))) as engines:
+        model = await identify(engines.served, MODEL)
+    changes = {
+        "model": model,
+        "policy": Fitted(action="mask", threshold=0, k=0),
+        "traffic": Traffic(system=None, sampling={}),
+        "certificate": Certificate(max_error=0.1, delta=0.1, max_claims=None, answers=500, judge="test"),
+    }
+    return read_profile(SHIPPED_DEFAULT).model_copy(update=changes)
+
+
 @pytest.fixture(scope="module")
 def replicas(tmp_path_factory):
     vllm = FakeVllm()
     other_models_profile = shutil.copy(shipped_path(SHIPPED_DEFAULT), tmp_path_factory.mktemp("profile"))
+    promise, sound, broken = (tmp_path_factory.mktemp("replicas") / name for name in ("p.json", "a", "b"))
     with running(vllm.app) as url:
-        settings = Settings(
-            upstream=f"{url}/v1", models={"fitted": {"profile": other_models_profile}}, **HALT
-        )
-        with gateway(settings) as first, gateway(settings) as second:
+        promise.write_text(asyncio.run(certified_profile(f"{url}/v1")).model_dump_json())
+        models = {"fitted": {"profile": other_models_profile}, "promised": {"profile": promise}}
+        settings = partial(Settings, upstream=f"{url}/v1", models=models, **HALT)
+        with gateway(settings(audit=sound)) as first, gateway(settings(audit=broken)) as second:
+            shutil.rmtree(broken)
             yield vllm, (first, second)
 
 
@@ -118,6 +138,7 @@ def query(replicas, tmp_path_factory):
                     httpx2.post(client.base_url.join("chat/completions"), json=chat_body(**fields))
             scraped = f"sum(demur_requests_total) == {done * len(clients) * len(TRAFFIC)}"
             wait_until(lambda scraped=scraped: query(scraped))
+        wait_until(lambda: query("sum(demur_audit_records_total) > 0 and sum(demur_audit_lost_total) > 0"))
         vllm.reply = [*text_chunks("It came out"), HANG]
         streams.enter_context(clients[0].chat.completions.create(**chat_body(stream=True)))
         seen = []
@@ -151,17 +172,33 @@ def test_every_query_of_a_panel_returns_data(query, title):
         ("Engine", ".*", 1),
         ("Replicas", ".*", 2),
         ("Mismatched profiles", ".*", 1),
-        ("Withheld", ".*", 2 / 7),
-        ("Withheld", "(base|tuned)", 2 / 7),
+        ("Withheld", ".*", 2 / 8),
+        ("Withheld", "(base|tuned)", 2 / 8),
         ("Withheld", "tuned", 1),
-        ("Unchecked", ".*", 1 / 6),
+        ("Unchecked", ".*", 1 / 7),
         ("Server errors", "tuned", 0),
-        ("Abstention rate", "base", 2 / 6),
-        ("Failed checks", "base", 1 / 5),
+        ("Abstention rate", "base", 2 / 7),
+        ("Failed checks", "base", 1 / 6),
+        ("Certified replies", "base", 1 / 6),
     ],
 )
 def test_a_panel_is_right_over_all_replicas(query, title, model, expected):
     assert numbers(query(filled(PANELS[title]["targets"][0], model))) == [pytest.approx(expected)]
+
+
+def test_in_a_shadow_trial_the_abstention_rate_says_what_would_be_withheld(tmp_path):
+    vllm = FakeVllm()
+    vllm.reply = TWO_FACTS
+    with (
+        running(vllm.app) as url,
+        gateway(Settings(upstream=f"{url}/v1", shadow=True)) as client,
+        prometheus(tmp_path, [client.base_url.netloc.decode()]) as query,
+    ):
+        wait_until(lambda: query("demur_engine_up"))
+        client.chat.completions.create(**chat_body())
+        wait_until(lambda: query("demur_fragments_checked_total > 0"))
+        expected = {"Abstention rate": [0.5], "Withheld": [0], "Unchecked": [0], "Audit records": []}
+        assert {title: numbers(query(filled(PANELS[title]["targets"][0]))) for title in expected} == expected
 
 
 def test_the_model_variable_offers_the_engines_models(query):

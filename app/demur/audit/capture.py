@@ -141,8 +141,9 @@ def _fragments(trace: Trace, plan: Plan, *, is_skipped: bool) -> list[JsonObject
             "text": claim.fragment.text,
             "may_claim": _may_claim(claim),
             "shown": passes_unrated,
+            "signals": _signals(claim, trace),
         }
-        | (_decided(each, trace) if each else {})
+        | (_decided(each) if each else {})
         for claim, each in zip_longest(claims, rated)
     ]
 
@@ -152,9 +153,7 @@ def _may_claim(claim: Claim) -> bool:
     return not claim.is_abstention and bool(claim.spans or has_text(claim.words))
 
 
-def _decided(rated: Rated, trace: Trace) -> JsonObject:
-    assert trace.evidence
-    noted = trace.evidence.ratings
+def _decided(rated: Rated) -> JsonObject:
     return {
         "shown": not rated.removed,
         "confidence": weakest_of(rated.ratings) if rated.ratings else None,
@@ -170,9 +169,13 @@ def _decided(rated: Rated, trace: Trace) -> JsonObject:
             }
             for mark in rated.marks
         ],
-        "signals": [
-            {"signal": name, "start": start, "end": end, "confidence": confidence}
-            for name in trace.evidence.replies
-            for (start, end), confidence in noted.get((name, rated.claim.fragment.start), {}).items()
-        ],
     }
+
+
+def _signals(claim: Claim, trace: Trace) -> list[JsonObject]:
+    assert trace.evidence
+    return [
+        {"signal": name, "start": start, "end": end, "confidence": confidence}
+        for name in trace.evidence.replies
+        for (start, end), confidence in trace.evidence.ratings.get((name, claim.fragment.start), {}).items()
+    ]

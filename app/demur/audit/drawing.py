@@ -16,7 +16,7 @@ from demur.core.errors import DataError
 
 TUNING_SHARE = 0.3
 MIN_ROWS = 300
-_COMFORT = 2  # times what would pass half the time
+_COMFORT = 3  # times what would pass half the time, at the best threshold
 _LEAST_SHOWN = 0.1
 
 

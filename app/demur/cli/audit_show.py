@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import Annotated
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
@@ -70,18 +69,16 @@ async def _explain(console: Console, folder: Folder, record: Record) -> None:
         return
     by_logprob = await replayed(record, None, replace(policy_of(record), action="annotate", method="logprob"))
     read = {rated.claim.fragment.start: rated for rated in by_logprob.rated or ()}
-    table = Table("Span", "Confidence", "Threshold", "Decision", "Signals", box=None, pad_edge=False)
+    console.print("\nConfidence  Threshold  Span", style="bold")
     for fragment in record.fragments:
         for span in fragment.spans:
             decision = "left" if not span.doubtful else "doubtful" if fragment.shown else "withheld"
-            table.add_row(
-                plain(fragment.text[span.start : span.end], "bold red" if span.doubtful else ""),
-                f"{span.confidence:.3f}",
-                f"{span.threshold:.3f}",
-                decision + " by the model" * (span.source == "model"),
-                plain(", ".join(_signals(fragment, span, read.get(fragment.start)))),
-            )
-    console.print("", table, "")
+            phrase = fragment.text[span.start : span.end]
+            line = f"{span.confidence:<12.3f}{span.threshold:<11.3f}«{phrase}» {decision}"
+            console.print(plain(line, "bold red" if span.doubtful else ""), soft_wrap=True)
+            signals = "; ".join(_signals(fragment, span, read.get(fragment.start)))
+            console.print(plain(" " * 23 + signals, "dim"), soft_wrap=True)
+    console.print()
     for check in record.checks:
         console.print(
             Text(f"{check.signal} was told: ", style="bold") + plain(check.reply.strip()), soft_wrap=True
@@ -133,8 +130,11 @@ def _signals(fragment: RecordedFragment, span: RecordedSpan, read: Rated | None)
     )
     if token := min((each.token for each in placed), key=lambda token: token.logprob, default=None):
         rivals = [
-            f"{text!r} {math.exp(min(value, 0)):.2f}" for text, value in token.rivals if text != token.text
+            f"{text.strip()!r} {math.exp(min(value, 0)):.2f}"
+            for text, value in token.rivals
+            if text != token.text
         ]
-        yield f"token {token.text!r} {token.probability:.2f}" + f" against {' and '.join(rivals[:2])}" * bool(
-            rivals
+        yield (
+            f"least likely token {token.text.strip()!r} {token.probability:.2f}"
+            + f" against {' and '.join(rivals[:2])}" * bool(rivals)
         )

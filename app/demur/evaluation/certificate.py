@@ -1,8 +1,12 @@
-"""Learn-then-Test with a betting test. The unit is the answer, or all the answers on one passage."""
+"""Learn-then-Test with a betting test.
+
+The unit is the answer, all the answers on one passage, or a drawn claim.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +14,7 @@ from scipy.special import logsumexp
 from scipy.stats import binom
 
 from demur.audit import betting
-from demur.evaluation.ranking import Floats
+from demur.evaluation.ranking import Flags, Floats
 
 BETS = np.array(betting.BETS)
 _SHARES_COVERED = (1, 0.99, 0.95, 0.9, 0.8)  # of the answers, by K
@@ -55,6 +59,33 @@ class Trial:
     max_claims: int
     start: int
     growth: float  # of the log of the evidence, expected from each unit
+
+
+@dataclass(frozen=True, slots=True)
+class DrawnClaims:
+    """Single claims of a record, in the order of their draw."""
+
+    shown: Flags  # with a row for each threshold, strictest first
+    outcomes: Sequence[betting.Outcome]
+    tuning: int  # how many of them, from the first
+
+    def tallies(self) -> Tallies:
+        shown = self.shown[:, : self.tuning].astype(np.int64)
+        is_wrong = np.array([outcome != "right" for outcome in self.outcomes[: self.tuning]])
+        return Tallies(shown, shown * is_wrong, np.ones_like(shown), np.arange(self.tuning))
+
+    def trial(self, max_error: float, delta: float) -> Trial:
+        # With one claim to a unit, the size of the test does not move the start, so labelling can go on.
+        return plan_trial(self.tallies(), max_error, delta, test_units=1)
+
+    def loosest_passing(self, max_error: float, delta: float) -> int | None:
+        passing = None
+        for at in range(self.trial(max_error, delta).start, len(self.shown)):
+            tested = list(compress(self.outcomes[self.tuning :], self.shown[at, self.tuning :]))
+            if not betting.is_at_most(tested, max_error, delta):
+                break
+            passing = at
+        return passing
 
 
 def plan_trial(tuning: Tallies, max_error: float, delta: float, test_units: int) -> Trial:

@@ -6,13 +6,13 @@ from itertools import takewhile
 
 import numpy as np
 
-from demur.audit.betting import Outcome, is_at_most
+from demur.audit.betting import Outcome
 from demur.audit.drift import Spread
 from demur.audit.labelled import Labelled, LabelledClaim
 from demur.audit.record import Setup
 from demur.audit.replaying import policy_of, replayed
 from demur.core.errors import DataError
-from demur.evaluation.certificate import Tallies, plan_trial
+from demur.evaluation.certificate import DrawnClaims
 from demur.evaluation.goal import Goal, NotCertifiedError, require_telling, shared
 from demur.evaluation.outcomes import withheld_from
 from demur.evaluation.recorded_confidence import fit_to_record, recorded_signals
@@ -158,19 +158,14 @@ def _shown(rows: Sequence[_Row], fitted: Fitted) -> list[Outcome]:
 
 
 def _certified(tuning: Sequence[_Row], test: Sequence[_Row], grid: Sequence[Fitted], goal: Goal) -> Fitted:
-    """The walk stops at the first failure, which lets every threshold be tested at the whole of δ."""
-    max_error = goal.max_error
-    assert max_error
-    shown = np.array([[row.is_shown(fitted) for row in tuning] for fitted in grid], dtype=np.int64)
-    is_wrong = np.array([row.outcome != "right" for row in tuning])
-    tallies = Tallies(shown, shown * is_wrong, np.ones_like(shown), np.arange(len(tuning)))
-    trial = plan_trial(tallies, max_error, goal.delta, max(len(test), 1))
-    passing = list(
-        takewhile(lambda at: is_at_most(_shown(test, at), max_error, goal.delta), grid[trial.start :])
-    )
-    if passing:
-        return passing[-1]
-    advice = goal.advice(tallies, trial, max(len(test), 1), len(tuning) + len(test), "labels")
+    assert goal.max_error
+    rows = [*tuning, *test]
+    shown = np.array([[row.is_shown(fitted) for row in rows] for fitted in grid])
+    claims = DrawnClaims(shown, [row.outcome for row in rows], len(tuning))
+    if (passing := claims.loosest_passing(goal.max_error, goal.delta)) is not None:
+        return grid[passing]
+    trial = claims.trial(goal.max_error, goal.delta)
+    advice = goal.advice(claims.tallies(), trial, max(len(test), 1), len(rows), "labels")
     if unknown := sum(row.outcome == "unknown" for row in test):
         advice += (
             f"\n{unknown} test rows count as wrong: they are blank, can't tell, erased or of a reply "
