@@ -138,3 +138,24 @@ tests:
             exp_annotations:
               summary: changed is not the model that its profile was fitted to.
               description: Its replies are `estimated`. Restore the weights, or run `demur calibrate` again.
+
+  - name: one lost record fires for a quarter of an hour, and a restart does not
+    interval: 1m
+    input_series:
+      - { series: 'demur_audit_lost_total{namespace="full", reason="disk", instance="a"}', values: 0+5x40 }
+      - { series: 'demur_audit_lost_total{namespace="full", reason="disk", instance="b"}', values: 0+5x40 }
+      - { series: 'demur_audit_lost_total{namespace="full", reason="backlog", instance="a"}', values: 0+0x40 }
+      - { series: 'demur_audit_lost_total{namespace="once", reason="backlog"}', values: 0+0x9 1+0x30 }
+      - { series: 'demur_audit_lost_total{namespace="restarts", reason="disk"}', values: 7+0x9 0+0x30 }
+    alert_rule_test:
+      - alertname: DemurAuditRecordsLost
+        eval_time: 20m
+        exp_alerts:
+          - &full
+            exp_labels: { severity: warning, namespace: full, reason: disk }
+            exp_annotations:
+              summary: Audit records are being lost (disk).
+              description: &lost Serving goes on. The errors in the gateway's log have the cause.
+          - exp_labels: { severity: warning, namespace: once, reason: backlog }
+            exp_annotations: { summary: Audit records are being lost (backlog)., description: *lost }
+      - { alertname: DemurAuditRecordsLost, eval_time: 30m, exp_alerts: [*full] }

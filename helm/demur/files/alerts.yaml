@@ -74,3 +74,11 @@ groups:
         annotations:
           summary: "{{ $labels.model_name }} is not the model that its profile was fitted to."
           description: Its replies are `estimated`. Restore the weights, or run `demur calibrate` again.
+
+      # One is enough: it may be the reply that someone asks about.
+      - alert: DemurAuditRecordsLost
+        expr: sum by (namespace, job, reason) (increase(demur_audit_lost_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Audit records are being lost ({{ $labels.reason }}).
+          description: Serving goes on. The errors in the gateway's log have the cause.
