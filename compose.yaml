@@ -37,6 +37,7 @@ services:
     build: .
     environment:
       DEMUR_API_KEYS: ${GATEWAY_KEY:?set it in .env to the key that clients will send to Demur}
+      DEMUR_SHADOW: ${SHADOW:-}
     volumes:
       - ./deploy/demur.toml:/etc/demur/demur.toml:ro
     ports: ["127.0.0.1:8000:8000"]

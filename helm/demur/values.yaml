@@ -44,6 +44,17 @@ adapters:
   # The gateway mounts the volume too, for the adapters' cards. Without a card, declare a HALT adapter in config.halt.
   readCards: true
 
+# The audit record, on a claim that `helm uninstall` keeps. Its settings, such as audit_days, go in config.
+audit:
+  enabled: false
+  # ReadWriteOnce needs replicaCount: 1. Set this for an existing claim too.
+  accessMode: ReadWriteOnce
+  size: 5Gi
+  storageClass: "" # its file system needs locks and hard links
+  existingClaim: ""
+  # What follows `demur` in a Job, such as [audit, check, record]. For `helm template`: see docs/deployment.md.
+  jobArgs: []
+
 # A stopping pod, of either kind, takes requests for delaySeconds while its traffic moves elsewhere.
 # Open ones then get graceSeconds to finish.
 drain:

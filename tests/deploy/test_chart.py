@@ -10,7 +10,7 @@ import yaml
 
 from demur.config.adapters import VLLM_RANKS, read_adapter
 from demur.config.settings import DEFAULT_MODEL
-from support.chart import CHART, environment_of, helm, mount_gateway, pod_of, rendered
+from support.chart import CHART, environment_of, helm, mount_pod, pod_of, rendered
 from support.cluster import api_server
 from support.deployed import ROOT, container, image_environment, program
 from support.script import MODEL
@@ -19,6 +19,7 @@ from support.servers import FakeVllm, chat_body, running
 ON = {"enabled": True}
 EXISTING = {"upstream": "http://engine:8000/v1"}
 OWN = {"vllm": ON}
+RECORDING = EXISTING | {"replicaCount": 1, "audit": ON}
 CLAIM = {"persistentVolumeClaim": {"claimName": "adapters"}}
 PROMETHEUS = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}
 SCHEDULING = {
@@ -41,6 +42,7 @@ EVERYTHING = SCHEDULING | {
     "secrets": {"apiKeys": ["one", "two"], "hfToken": "token"},
     "imagePullSecrets": [{"name": "pull"}],
     "service": {"port": 80, "annotations": {"team": "search"}},
+    "audit": ON | {"accessMode": "ReadWriteMany", "storageClass": "nfs", "jobArgs": ["audit", "--help"]},
     "autoscaling": ON,
     "pdb": ON | {"maxUnavailable": "50%"},
     "ingress": ON | {"host": "*.example.com", "className": "nginx", "tlsSecret": "tls"},
@@ -57,6 +59,7 @@ SETUPS = {
         "vllm": ON | {"model": "x/other", "gpus": 0, "cache": {"enabled": False}},
         "secrets": {"existingSecret": "keys"},
     },
+    "record on one node": RECORDING | {"audit": ON | {"jobArgs": ["audit", "--help"]}},
     "no key": EXISTING
     | {"config": {"allow_no_key": True}, "networkPolicy": ON | {"engineLabels": {"a": "b"}}},
 }
@@ -128,6 +131,32 @@ def test_generated_keys_outlive_an_upgrade_and_a_withdrawn_key_does_not(kubeconf
     assert upgraded({})[0]["DEMUR_API_KEYS"] not in ("given", gateway["DEMUR_API_KEYS"])
 
 
+def test_the_record_outlives_its_release_and_a_forgotten_name_is_not_in_helms_history(kubeconfig):
+    def bare_helm(*arguments, given=None):
+        command = [program("helm"), kubeconfig, *arguments]
+        return subprocess.run(command, input=given, capture_output=True, text=True, check=True).stdout
+
+    def claim():
+        return json.loads(kubectl(kubeconfig, "get", "pvc/kept-demur-audit", "--output=json").stdout)[
+            "metadata"
+        ]
+
+    assert helm("install", kubeconfig, "kept", values=RECORDING).returncode == 0
+    forget = "--set-string=audit.jobArgs={audit,forget,record,--user,1815}"
+    assert "history" in helm("upgrade", kubeconfig, "kept", forget, values=RECORDING).stderr
+    values = bare_helm("get", "values", "kept", "--output=yaml")
+    only_the_job = "--show-only=templates/audit/job.yaml"
+    job = bare_helm("template", "kept", CHART, "--values=-", only_the_job, forget, given=values)
+    made = kubectl(kubeconfig, "create", "--filename=-", "--output=json", given=job)
+    assert json.loads(made.stdout)["spec"]["template"]["spec"]["containers"][0]["args"][-1] == "1815"
+    assert len(json.loads(bare_helm("history", "kept", "--output=json"))) == 1
+
+    before = claim()
+    bare_helm("uninstall", "kept")
+    assert helm("install", kubeconfig, "kept", values=RECORDING).returncode == 0
+    assert (claim()["uid"], claim().get("deletionTimestamp")) == (before["uid"], None)
+
+
 def test_the_gateway_serves_on_what_the_chart_renders(tmp_path):
     adapter = shutil.copytree(ROOT / "models/halt", tmp_path / "claim/tuned-v1")
     (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": MODEL, "r": 16}))
@@ -144,7 +173,7 @@ def test_the_gateway_serves_on_what_the_chart_renders(tmp_path):
         "adapters": {"volume": CLAIM, "modules": {"tuned": {"path": "tuned-v1"}}},
     }
     objects, engine = rendered(OWN | values), FakeVllm()
-    environment = mount_gateway(objects, tmp_path, {"adapters": adapter.parent})
+    environment = mount_pod(objects, tmp_path, {"adapters": adapter.parent})
     spec = pod_of(objects)["spec"]["containers"][0]
     assert str(spec["ports"][0]["containerPort"]) == image_environment()["DEMUR_PORT"]
     with running(engine.app) as upstream, container(tmp_path, environment, upstream) as url:
@@ -244,6 +273,13 @@ def test_the_charts_image_tag_is_the_packages_version():
         (EXISTING | {"secrets": {"apiKeys": ["a"], "existingSecret": "keys"}}, "takes the place"),
         (EXISTING | {"networkPolicy": ON}, "engineLabels"),
         (EXISTING | {"ingress": ON}, "ingress.host"),
+        (EXISTING | {"config": {"audit": "/tmp/record"}}, "audit.enabled"),
+        (EXISTING | {"audit": {"jobArgs": ["audit", "--help"]}}, "no record without"),
+        (EXISTING | {"audit": ON}, "ReadWriteMany"),
+        (RECORDING | {"autoscaling": ON}, "ReadWriteMany"),
+        (RECORDING | {"podSecurityContext": {"fsGroupChangePolicy": "Always"}}, "to their group"),
+        (RECORDING | {"config": {"audit_max_mb": 5000}}, "audit.size"),
+        (RECORDING | {"audit": ON | {"size": "1200Mi"}}, "audit.size"),
         (OWN | {"adapters": {"modules": {"a": {"path": "a"}}}}, "adapters.volume"),
         (OWN | {"adapters": {"modules": {"a": {"repository": "x/a", "rank": 513}}}}, "rank"),
     ],

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import tomllib
 from pathlib import Path
@@ -10,16 +11,24 @@ import pytest
 import yaml
 
 from demur.config.settings import DEFAULT_MODEL, Settings
-from support.deployed import ROOT, container, image_environment, passes_health_check, program
-from support.script import MODEL
-from support.servers import FakeVllm, chat_body, running
+from support.deployed import (
+    ROOT,
+    container,
+    entrypoint,
+    image_environment,
+    instruction,
+    passes_health_check,
+    program,
+)
+from support.script import MODEL, STONER, text_of
+from support.servers import FakeVllm, chat_body, running, wait_until
 
 SECRETS = {"GATEWAY_KEY": "client-key", "WEBUI_SECRET_KEY": "signing-key", "GRAFANA_PASSWORD": "password"}
 
 
 def compose(variables):
-    flags = ["--file", ROOT / "compose.yaml", "--env-file", os.devnull, "config", "--format", "json"]
-    return subprocess.run([program("docker-compose"), *flags], env=variables, capture_output=True, text=True)
+    command = [program("docker-compose"), "--env-file", os.devnull, "config", "--format", "json"]
+    return subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
 
 
 def services_with(**variables):
@@ -36,6 +45,13 @@ def services():
 def mounted(service):
     """The checkout's files, by their paths in the container."""
     return {each["target"]: Path(each["source"]) for each in service["volumes"] if each["type"] == "bind"}
+
+
+def mount(service, root):
+    for target, source in mounted(service).items():
+        path = root / target.lstrip("/")
+        path.parent.mkdir(parents=True)
+        path.symlink_to(source)
 
 
 def neighbours(services, name):
@@ -100,10 +116,7 @@ def test_prometheus_and_grafana_find_the_charts_alerts_and_dashboard(services):
 
 
 def test_the_gateway_serves_open_webuis_key_on_these_settings(services, tmp_path):
-    for target, source in mounted(services["demur"]).items():
-        path = tmp_path / target.lstrip("/")
-        path.parent.mkdir(parents=True)
-        path.symlink_to(source)
+    mount(services["demur"], tmp_path)
     assert int(services["demur"]["stop_grace_period"].removesuffix("s")) > Settings().grace
     key = services["open-webui"]["environment"]["OPENAI_API_KEY"]
     with (
@@ -116,6 +129,37 @@ def test_the_gateway_serves_open_webuis_key_on_these_settings(services, tmp_path
         assert reply.choices[0].message.content == "The novel Stoner was written by [Uncertain]."
         with pytest.raises(openai.AuthenticationError):
             client.with_options(api_key="other").models.list()
+
+
+def test_nothing_is_recorded_or_forwarded_by_default(services):
+    assert "DEMUR_AUDIT" not in services["demur"]["environment"]
+    assert "audit" not in tomllib.loads((ROOT / "deploy/demur.toml").read_text())
+    assert "ENABLE_FORWARD_USER_INFO_HEADERS" not in services["open-webui"]["environment"]
+
+
+def test_a_shadow_trial_is_recorded_on_a_volume_by_open_webuis_user_and_chat(tmp_path):
+    services = services_with(COMPOSE_FILE="compose.yaml:deploy/audit.yaml", SHADOW="true")
+    assert services["open-webui"]["environment"]["ENABLE_FORWARD_USER_INFO_HEADERS"] == "true"
+    gateway = services["demur"]
+    (volume,) = (each["target"] for each in gateway["volumes"] if each["type"] == "volume")
+    assert instruction("RUN").endswith(f" {volume}")
+    mount(gateway, tmp_path)
+    folder = Path(f"{tmp_path}{volume}")
+    folder.mkdir()
+    environment = {
+        name: re.sub("^/", f"{tmp_path}/", value) for name, value in gateway["environment"].items()
+    }
+    with (
+        running(FakeVllm().app) as upstream,
+        container(tmp_path, environment, upstream, gateway["working_dir"]) as url,
+        openai.OpenAI(base_url=f"{url}/v1", api_key=SECRETS["GATEWAY_KEY"]) as client,
+    ):
+        headers = {"X-OpenWebUI-User-Id": "user-1", "X-OpenWebUI-Chat-Id": "chat-1"}
+        reply = client.chat.completions.create(**chat_body(model="careful"), extra_headers=headers)
+        assert reply.choices[0].message.content == text_of(STONER)
+        wait_until(lambda: any(path.stat().st_size for path in folder.glob("record/replies-*")))
+    show = [*entrypoint(), "audit", "show", "record", "--user=user-1", "--chat=chat-1"]
+    assert reply.id in subprocess.check_output(show, cwd=folder, env=environment, text=True)
 
 
 def test_the_images_health_check_fails_on_another_server():

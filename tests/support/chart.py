@@ -1,4 +1,4 @@
-"""Renders the Helm chart, and does a kubelet's part for the gateway's pod."""
+"""Renders the Helm chart, and does a kubelet's part for the gateway's pod and the Job's."""
 
 import base64
 import json
@@ -26,7 +26,7 @@ def rendered(values, release="demur"):
 
 
 def pod_of(objects, name="demur"):
-    return objects["Deployment", name]["spec"]["template"]
+    return (objects.get(("Deployment", name)) or objects["Job", name])["spec"]["template"]
 
 
 def environment_of(objects, name="demur"):
@@ -42,9 +42,10 @@ def environment_of(objects, name="demur"):
     return environment
 
 
-def mount_gateway(objects, root, claims):
+def mount_pod(objects, root, claims, name="demur"):
     """Lays out the pod's volumes under `root`, and gives its environment with the paths moved there."""
-    pod = pod_of(objects)["spec"]
+    pod = pod_of(objects, name)["spec"]
+    root.mkdir(exist_ok=True)
     volumes = {volume["name"]: volume for volume in pod["volumes"]}
     for mount in pod["containers"][0]["volumeMounts"]:
         folder, volume = root / mount["mountPath"].lstrip("/"), volumes[mount["name"]]
@@ -52,8 +53,8 @@ def mount_gateway(objects, root, claims):
             folder.symlink_to(claims[claim["claimName"]])
             continue
         folder.mkdir(parents=True)
-        for source in volume["projected"]["sources"]:
-            for name, text in objects["ConfigMap", source["configMap"]["name"]]["data"].items():
-                (folder / name).write_text(text.replace('= "/', f'= "{root}/'))
-    environment = environment_of(objects)
+        for source in volume.get("projected", {}).get("sources", ()):
+            for file, text in objects["ConfigMap", source["configMap"]["name"]]["data"].items():
+                (folder / file).write_text(text.replace('= "/', f'= "{root}/'))
+    environment = environment_of(objects, name)
     return environment | {"DEMUR_CONFIG": f"{root}{environment['DEMUR_CONFIG']}"}

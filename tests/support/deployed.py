@@ -51,16 +51,20 @@ def process(command, log, **options):
             child.kill()
 
 
+def entrypoint():
+    name, *arguments = json.loads(instruction("ENTRYPOINT"))
+    return [Path(sys.executable).with_name(name), *arguments]
+
+
 @contextmanager
-def container(root, environment, engine):
+def container(root, environment, engine, working_dir=None):
     """The gateway's URL. `root` stands for the container's files; only the addresses are changed."""
     port, log = free_port(), root / "gateway.log"
     addresses = {"DEMUR_HOST": "127.0.0.1", "DEMUR_PORT": str(port), "DEMUR_UPSTREAM": f"{engine}/v1"}
-    name, *arguments = json.loads(instruction("ENTRYPOINT")) + json.loads(instruction("CMD"))
     with process(
-        [Path(sys.executable).with_name(name), *arguments],
+        entrypoint() + json.loads(instruction("CMD")),
         log,
-        cwd=f"{root}{instruction('WORKDIR')}",
+        cwd=f"{root}{working_dir or instruction('WORKDIR')}",
         env=image_environment() | environment | addresses,
     ) as is_alive:
         wait_until(lambda: is_alive() and f":{port}/v1" in log.read_text(), seconds=120)

@@ -2,6 +2,8 @@
 {{- $settings := deepCopy .Values.config }}
 {{- $_ := set $settings "upstream" (.Values.upstream | default $own) }}
 {{- $_ = set $settings "grace" .Values.drain.graceSeconds }}
+{{- /* Not the volume's root, which belongs to the pod's group, and where sheets lie. */}}
+{{- if .Values.audit.enabled }}{{ $_ = set $settings "audit" "/audit/record" }}{{ end }}
 {{- $folders := dict }}
 {{- range $name, $adapter := .Values.adapters.modules }}
   {{- if $adapter.path }}{{ $_ = set $folders $name (printf "/adapters/%s" $adapter.path) }}{{ end }}

@@ -15,5 +15,10 @@ spec:
     - from:
         - podSelector:
             matchLabels: {{- include "demur.gateway.selector" . | nindent 14 }}
+        {{- if .Values.audit.enabled }}
+        # The Job, whose judge model may be there.
+        - podSelector:
+            matchLabels: {{- include "demur.audit.selector" . | nindent 14 }}
+        {{- end }}
         {{- with .Values.networkPolicy.extraFrom }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- end }}
