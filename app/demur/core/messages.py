@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Literal, Self
 
-from pydantic import BaseModel, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from demur.core.json import JsonObject
 
@@ -27,7 +27,7 @@ class MessageShape(BaseModel):
     """As much of a message as Demur reads."""
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: list[_Part] | None = None
+    content: list[_Part] | None = Field(None, fail_fast=True)
 
     @field_validator("content", mode="before")
     @classmethod
@@ -42,6 +42,21 @@ def text_of(message: Message) -> str:
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if part["type"] == "text")
     return content or ""
+
+
+def text_length(messages: Sequence[Message]) -> int:
+    return sum(len(text_of(message)) for message in messages)
+
+
+def shortened(text: str, length: int) -> str:
+    """Its start and its end, since a question stands at one of them."""
+    return text if len(text) <= length else f"{text[: length // 2]} […] {text[-(length // 2) :]}"
+
+
+def has_media(messages: Sequence[Message]) -> bool:
+    """Whether the model was given an image, a sound or a file."""
+    contents = (message.get("content") for message in messages if message["role"] != "assistant")
+    return any(part.get("text") is None for parts in contents if isinstance(parts, list) for part in parts)
 
 
 def last_user_text(messages: Sequence[Message]) -> str:

@@ -1,14 +1,19 @@
-"""Prepares earlier turns for the model: no reports in them, and no markers for it to copy."""
+"""Prepares a chat for the model: no reports or special tokens in it, and no markers for it to copy."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from demur.core.json import without
-from demur.core.messages import Message, joined, text_of, with_text_changed
+from demur.core.messages import Message, joined, shortened, text_of, with_text_changed
+from demur.core.special_tokens import with_tokens_as_text
+from demur.engines.protocol import Generation
 from demur.text.abstention import ABSTENTION
 from demur.text.fragments import Splitter
 
 _QUESTION_LENGTH = 300
+_MAX_SPLIT = 100_000  # characters of marked turns. Later ones lose whole lines, which are quick to find.
 _REFERS_BACK = re.compile(
     r"\b(?:it|its|he|him|his|she|her|they|them|their|again|guess|(?:that|this|there|why|not)(?=\W*$))\b",
     re.IGNORECASE,
@@ -20,24 +25,34 @@ def without_reports(messages: Sequence[Message]) -> list[Message]:
     return [without(message, "abstention") for message in messages]
 
 
+def without_special_tokens(generation: Generation) -> Generation:
+    """One in a tool's result could forge a turn. In a raw prompt, they are the template's and are meant."""
+    if generation.prompt is not None:
+        return generation
+    params = generation.params
+    quoted = {name: with_tokens_as_text(params[name]) for name in ("tools", "documents") if name in params}
+    return replace(generation, messages=with_tokens_as_text(generation.messages), params=params | quoted)
+
+
 def without_markers(messages: Sequence[Message], marker: str) -> list[Message]:
     """Leaves out each fragment with a marker. A fact that the user asks for again is then generated afresh,
     with nothing in the context to make it likelier, and is checked like any other."""
-    turns: list[Message] = []
-    follows_a_gap = False
+    runs: list[list[Message]] = []  # each becomes one turn
+    follows_a_gap, room = False, _MAX_SPLIT
     for turn in messages:
         if has_markers([turn], marker):
-            turn = with_text_changed(turn, lambda text: _unmarked(text, marker))
+            room -= len(text_of(turn))
+            turn = with_text_changed(turn, partial(_unmarked if room >= 0 else _unmarked_lines, marker))
             # No stand-in takes the place of an empty turn: a model repeats that for the rest of the chat.
             if not (text_of(turn).strip() or turn.get("tool_calls")):
                 follows_a_gap = True
                 continue
-        if follows_a_gap and turns and turns[-1]["role"] == turn["role"] == "user":
-            # Many chat templates insist that the roles alternate.
-            turn = joined(turns.pop(), turn)
-        turns.append(turn)
+        if follows_a_gap and runs and runs[-1][-1]["role"] == turn["role"] == "user":
+            runs[-1].append(turn)  # many chat templates insist that the roles alternate
+        else:
+            runs.append([turn])
         follows_a_gap = False
-    return turns or list(messages)
+    return [joined(*run) if run[1:] else run[0] for run in runs] or list(messages)
 
 
 def without_dead_ends(messages: Sequence[Message]) -> list[Message]:
@@ -50,9 +65,13 @@ def without_dead_ends(messages: Sequence[Message]) -> list[Message]:
         question, reply, following = messages[at : at + 3]
         is_exchange = [turn["role"] for turn in (question, reply, following)] == ["user", "assistant", "user"]
         is_unanswered = is_exchange and text_of(reply).strip() == ABSTENTION and not reply.get("tool_calls")
-        if is_unanswered and _is_only_a_question(question) and not _REFERS_BACK.search(text_of(following)):
+        if is_unanswered and _is_only_a_question(question) and not _refers_back(following):
             dropped |= {at, at + 1}
     return [turn for at, turn in enumerate(messages) if at not in dropped]
+
+
+def _refers_back(turn: Message) -> bool:
+    return bool(_REFERS_BACK.search(shortened(text_of(turn), 4 * _QUESTION_LENGTH)))
 
 
 def _is_only_a_question(turn: Message) -> bool:
@@ -72,7 +91,11 @@ def _is_marked(text: str, marker: str) -> bool:
     return marker in text or ABSTENTION in text
 
 
-def _unmarked(text: str, marker: str) -> str:
+def _unmarked_lines(marker: str, text: str) -> str:
+    return "\n".join(line for line in text.split("\n") if not _is_marked(line, marker)).strip()
+
+
+def _unmarked(marker: str, text: str) -> str:
     kept = ""
     for fragment in Splitter().feed(text, flush=True):
         if not _is_marked(fragment.text, marker):

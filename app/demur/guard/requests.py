@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from demur.core.errors import RequestError
 from demur.core.json import JsonObject
-from demur.core.messages import Message, text_of
+from demur.core.messages import Message, has_media, text_of
 from demur.policy.policy import PolicyChanges
 from demur.policy.report import SkipReason
 from demur.text.passages import passages_in
 
 _JSON_FORMATS = ("json_object", "json_schema")
-# With these, the tokens no longer spell the reply.
-_UNCHECKABLE_FIELDS = ("echo", "return_tokens_as_token_ids")
+# With these, the tokens no longer spell the reply, or the client picks the rivals that they are judged by.
+_UNCHECKABLE_FIELDS = ("echo", "return_tokens_as_token_ids", "logprob_token_ids")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +48,9 @@ def prefill_of(request: GuardRequest) -> str | None:
 
 
 def passages_of(request: GuardRequest) -> list[str]:
+    """None beside an image: a check reads only text, and would withhold what the model saw in it."""
+    if has_media(request.messages):
+        return []
     given = request.passages
     passages = passages_in(request.messages) if given is None else [text for text in given if text.strip()]
     if not passages and request.abstention and request.abstention.method == "grounding":

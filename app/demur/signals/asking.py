@@ -2,20 +2,13 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from demur.core.errors import CheckError, ContextLengthError, DemurError, EngineUnavailableError
-from demur.core.messages import Message, text_of
 from demur.core.prompts import Prompts
 from demur.engines.completion import Completion, complete
 from demur.engines.protocol import NO_THINKING, Engine, Generation
 from demur.policy.profile import Costly
-
-Turn = tuple[str, str]  # a role and its text
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 CHECK_PROMPTS: dict[Costly, list[str]] = {  # those on which a profile's weights depend
     "taa": ["taa_confidence"],
@@ -26,7 +19,7 @@ _VERDICT_RIVALS = 20  # the most that vLLM lists by default
 
 
 class BudgetSpentError(Exception):
-    """No more calls may be made for this reply."""
+    """A check would cost more than the reply's budget allows."""
 
 
 @dataclass(slots=True)
@@ -86,20 +79,3 @@ class Asker:
         unlisted = min(share for _, share in listed) if len(listed) > 1 else 1 - yes - no
         yes, no = yes or unlisted, no or unlisted
         return yes / (yes + max(no, 0))
-
-
-def turns_of(messages: Sequence[Message]) -> list[Turn]:
-    return [(message["role"], text) for message in messages if (text := text_of(message))]
-
-
-async def with_room(turns: Sequence[Item], ask: Callable[[Sequence[Item]], Awaitable[Answer]]) -> Answer:
-    """Drops the oldest turns until the prompt fits."""
-    while True:
-        try:
-            return await ask(turns)
-        except ContextLengthError:
-            if len(turns) <= 1:
-                raise CheckError(
-                    "The last message and the reply are too long for the model to rate."
-                ) from None
-            turns = turns[len(turns) // 2 :]

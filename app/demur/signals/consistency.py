@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
-from demur.core.errors import CheckError
+from demur.core.errors import CheckError, ContextLengthError
 from demur.core.json import JsonObject
-from demur.core.messages import Message
+from demur.core.messages import Message, text_length
 from demur.engines.protocol import Generation
 from demur.policy.decision import Rating
-from demur.signals.asking import Asker, with_room
+from demur.signals.asking import Asker, BudgetSpentError
 from demur.signals.protocol import Assessment
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
@@ -18,6 +18,7 @@ from demur.text.targets import spans_to_rate
 from demur.text.words import read_words, stems_in
 
 MAX_SAMPLE_TOKENS = 512  # where the request sets no limit
+MAX_RESENT = 128_000  # characters of a chat. Samples from a part of it would lack what the reply drew on.
 _SEED = 104_729  # so that a check repeats; far from the seeds that clients use, or it would repeat the reply
 _SHAPES_THE_PROMPT = ("stop", "continue_final_message", "add_generation_prompt", "chat_template_kwargs")
 
@@ -36,12 +37,19 @@ class ConsistencySignal:
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
         if not self._samples and any(claim.spans for claim in claims):
-            self._samples = await with_room(self._messages, self._sample)
+            self._samples = await self._sample(self._messages)
         return Assessment([[self._rating(claim, span) for span in spans_to_rate(claim)] for claim in claims])
 
     async def _sample(self, messages: Sequence[Message]) -> list["_Sample"]:
+        if text_length(messages) > MAX_RESENT:
+            raise BudgetSpentError
         generation = Generation(self._asker.model, messages, self._params, prompt=self._prompt)
-        completion = await self._asker.complete(generation)
+        try:
+            completion = await self._asker.complete(generation)
+        except ContextLengthError:  # as a checker's context can be the shorter
+            if len(messages) <= 1 or self._prompt is not None:
+                raise CheckError("The last message is too long for the model to sample again.") from None
+            return await self._sample(messages[len(messages) // 2 :])
         if not (texts := [text for choice in completion.choices.values() if (text := choice.answer.strip())]):
             raise CheckError("The other samples held no answer.")
         return [_Sample(text) for text in texts]
@@ -81,6 +89,8 @@ class _Sample:
 def sampling_for(params: JsonObject, samples: int, *, is_another_model: bool) -> JsonObject:
     limit = params.get("max_completion_tokens") or params.get("max_tokens") or MAX_SAMPLE_TOKENS
     kept = {name: params[name] for name in _SHAPES_THE_PROMPT if name in params} | {"max_tokens": limit}
+    if params.get("tools") and not is_another_model:  # they open the prompt, so its cache depends on them
+        kept |= {"tools": params["tools"], "tool_choice": "none"}
     if samples == 1 and is_another_model:  # one opinion should be its best
         return kept | {"temperature": 0}
     return kept | {"temperature": 1, "n": samples, "seed": _SEED}

@@ -1,10 +1,11 @@
 """Whether the passages that a request brings support a fragment."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
-from typing import Protocol
+from typing import ClassVar, Protocol
+from weakref import WeakValueDictionary
 
 from demur.core.errors import CheckError, ContextLengthError
 from demur.engines.protocol import Entailment
@@ -54,13 +55,34 @@ class EntailedSupport:
         return probability
 
 
+class _Index:
+    """Of some passages. The choices and the prompts of a request share one."""
+
+    _in_use: ClassVar["WeakValueDictionary[object, _Index]"] = WeakValueDictionary()
+
+    def __init__(self, passages: Sequence[str], length: int) -> None:
+        def read() -> tuple[Pieces, set[str]]:
+            return Pieces(passages, length), stems_in("\n".join(passages))
+
+        self.length = length
+        self._reading = asyncio.ensure_future(asyncio.to_thread(read))  # other replies are streaming
+
+    @classmethod
+    def of(cls, passages: Sequence[str], length: int) -> "_Index":
+        key = asyncio.get_running_loop(), length, tuple(passages)
+        return cls._in_use.get(key) or cls._in_use.setdefault(key, cls(passages, length))
+
+    async def ready(self) -> tuple[Pieces, set[str]]:
+        return await asyncio.shield(self._reading)
+
+
 class GroundingSignal:
     waits_for_reply = False
 
     def __init__(self, support: Support, passages: Sequence[str], question: str) -> None:
         self._support = support
         self._passages = passages
-        self._pieces: Pieces | None = None
+        self._index: _Index | None = None
         self._question = question.rpartition("</source>")[2].strip()[-_MAX_QUESTION:]
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
@@ -72,30 +94,28 @@ class GroundingSignal:
         statement = claim.fragment.text[claim.fragment.lead :].strip()
         if claim.is_answer and len(claim.words) <= _TERSE:
             statement = f"{self._question} {statement}"
-        confidence = await self._supported(statement)
+        self._index = self._index or _Index.of(self._passages, self._support.piece_length)
+        _, stems = await self._index.ready()
+        confidence = await self._supported(statement, self._index)
         # The fault is most likely in a phrase that no passage has.
         foreign = [
             span
             for span in spans
-            if any(word.role is not Role.FUNCTION and word.stem not in self._stems for word in span.words)
+            if any(word.role is not Role.FUNCTION and word.stem not in stems for word in span.words)
         ]
         return [Rating(span, confidence) for span in foreign or spans]
 
-    @cached_property
-    def _stems(self) -> set[str]:
-        return stems_in("\n".join(self._passages))
-
-    async def _supported(self, statement: str) -> float:
-        self._pieces = self._pieces or Pieces(self._passages, self._support.piece_length)
+    async def _supported(self, statement: str, index: _Index) -> float:
+        pieces, _ = await index.ready()
         best = 0.0
         try:
-            for piece in islice(self._pieces.bearing_on(statement), MAX_PIECES):
+            for piece in islice(pieces.bearing_on(statement), MAX_PIECES):
                 best = max(best, await self._support.probability(piece, statement))
                 if best >= SUPPORTED:
                     break
         except ContextLengthError:
-            if self._pieces.length < 2 * _MIN_PIECE:
+            if index.length < 2 * _MIN_PIECE:
                 raise CheckError("A fragment is too long to check against the passages.") from None
-            self._pieces = Pieces(self._passages, self._pieces.length // 2)
-            return await self._supported(statement)
+            self._index = _Index.of(self._passages, index.length // 2)
+            return await self._supported(statement, self._index)
         return best

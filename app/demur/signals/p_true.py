@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from demur.core.messages import Message
 from demur.policy.decision import Rating
-from demur.signals.asking import Asker, Turn, turns_of, with_room
+from demur.signals.asking import Asker
 from demur.signals.protocol import Assessment
+from demur.signals.turns import QuotedTurns, Turn
 from demur.text.claims import Claim
 from demur.text.targets import spans_to_rate
 
@@ -17,7 +18,7 @@ class PTrueSignal:
 
     def __init__(self, asker: Asker, messages: Sequence[Message]) -> None:
         self._asker = asker
-        self._turns = turns_of(messages)
+        self._turns = QuotedTurns(messages)
         self._earlier = ""
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
@@ -33,5 +34,5 @@ class PTrueSignal:
             prompt = self._asker.prompts.render("p_true", turns=turns, earlier=earlier, statement=statement)
             return await self._asker.yes_against_no(prompt)
 
-        confidence = await with_room(self._turns, ask)
+        confidence = await self._turns.ask(ask)
         return [Rating(span, confidence) for span in spans]

@@ -9,9 +9,10 @@ from demur.core.messages import Message
 from demur.core.prompts import as_text
 from demur.engines.protocol import NO_THINKING, Generation
 from demur.policy.decision import Rating
-from demur.signals.asking import Asker, Turn, turns_of, with_room
+from demur.signals.asking import Asker
 from demur.signals.protocol import Assessment
 from demur.signals.stated import Form, ratings_form, read_ratings, read_uncertainty, uncertainty_form
+from demur.signals.turns import QuotedTurns, Turn
 from demur.text.claims import Claim
 from demur.text.spans import Span
 from demur.text.targets import spans_to_rate
@@ -26,7 +27,7 @@ class TaaSignal:
 
     def __init__(self, asker: Asker, messages: Sequence[Message], *, with_reasons: bool = True) -> None:
         self._asker = asker
-        self._turns = turns_of(messages)
+        self._turns = QuotedTurns(messages)
         self._with_reasons = with_reasons
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
@@ -70,7 +71,7 @@ class TaaSignal:
                 raise ContextLengthError("The ratings did not fit.")
             return stated.answer
 
-        return await with_room(self._turns, ask)
+        return await self._turns.ask(ask)
 
 
 def _quoted(phrase: str) -> str:

@@ -5,12 +5,12 @@ from pydantic import Field, field_validator
 from demur.core.errors import RequestError
 from demur.core.json import JsonObject, without
 from demur.core.messages import MessageShape
-from demur.gateway.dialects.fields import ChoicesRequest, read_fields
+from demur.gateway.dialects.fields import MAX_MESSAGES, ChoicesRequest, read_fields, require_bounded
 from demur.guard.requests import GuardRequest
 
 
 class ChatRequest(ChoicesRequest):
-    messages: list[MessageShape] = Field(min_length=1)
+    messages: list[MessageShape] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=20)
     max_tokens: int | None = None
@@ -32,4 +32,6 @@ def read_chat_request(body: JsonObject) -> tuple[ChatRequest, GuardRequest]:
         body, "model", "messages", "abstention", "stream", "stream_options", "logprobs", "top_logprobs"
     )
     rivals = (chat.top_logprobs or 0) if chat.logprobs else None
-    return chat, GuardRequest(chat.model, body["messages"], params, chat.abstention, rivals, chat.passages)
+    request = GuardRequest(chat.model, body["messages"], params, chat.abstention, rivals, chat.passages)
+    require_bounded([request], "messages")
+    return chat, request

@@ -4,11 +4,18 @@ from pydantic import Field, field_validator
 
 from demur.core.errors import RequestError
 from demur.core.json import JsonObject, without
-from demur.gateway.dialects.fields import MAX_CHOICES, ChoicesRequest, read_fields
+from demur.gateway.dialects.fields import (
+    MAX_CHOICES,
+    ChoicesRequest,
+    read_fields,
+    require_bounded,
+    require_short,
+)
 from demur.guard.requests import GuardRequest
 from demur.text.transcript import turns_in
 
-_UNSUPPORTED = ("suffix", "prompt_embeds")
+# The engine would answer `messages`, while the reply was checked as one to the prompt.
+_UNSUPPORTED = ("suffix", "prompt_embeds", "messages", "continue_final_message")
 
 
 class CompletionsRequest(ChoicesRequest):
@@ -39,9 +46,10 @@ def read_completions_request(body: JsonObject) -> tuple[CompletionsRequest, list
         raise RequestError("best_of: is not supported above `n`.", param="best_of")
     if len(fields.prompt) * (fields.n or 1) > MAX_CHOICES:
         raise RequestError(f"prompt: the prompts times `n` must be at most {MAX_CHOICES}.", param="prompt")
+    require_short(sum(map(len, fields.prompt)), "prompt")
     read = ("model", "prompt", "abstention", "stream", "stream_options", "logprobs", "best_of")
     params = without(body, *read, *_UNSUPPORTED)
-    return fields, [
+    requests = [
         GuardRequest(
             fields.model,
             turns_in(prompt),
@@ -53,3 +61,5 @@ def read_completions_request(body: JsonObject) -> tuple[CompletionsRequest, list
         )
         for prompt in fields.prompt
     ]
+    require_bounded(requests, "prompt")
+    return fields, requests

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from demur.core.json import JsonObject
 from demur.core.messages import Message, joined
@@ -62,7 +62,7 @@ def _as_parts(content: object) -> object:
     return [{"type": "input_text", "text": content}] if isinstance(content, str) else content
 
 
-_Content = Annotated[list[_Part] | None, BeforeValidator(_as_parts)]
+_Content = Annotated[list[_Part] | None, Field(fail_fast=True), BeforeValidator(_as_parts)]
 
 
 class Item(BaseModel):
@@ -88,7 +88,7 @@ class Item(BaseModel):
 
 
 def messages_of(instructions: str | None, items: Sequence[Item]) -> list[Message]:
-    messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
+    runs: list[list[Message]] = [[{"role": "system", "content": instructions}]] if instructions else []
     reasoning = ""
     for item in items:
         if item.type == "reasoning":  # a summary, or what OpenAI encrypted, is of no use to the engine
@@ -98,11 +98,11 @@ def messages_of(instructions: str | None, items: Sequence[Item]) -> list[Message
         if reasoning and message["role"] == "assistant":
             message["reasoning"] = reasoning
         reasoning = ""
-        if messages and (both := _as_one_turn(messages[-1], message)):
-            messages[-1] = both
+        if runs and _is_same_turn(runs[-1], message):
+            runs[-1].append(message)
         else:
-            messages.append(message)
-    return messages
+            runs.append([message])
+    return list(map(_as_one_turn, runs))
 
 
 def _message(item: Item) -> Message:
@@ -123,12 +123,20 @@ def _content(parts: Sequence[_Part]) -> str | list[JsonObject]:
     return "\n".join(part.words for part in parts)
 
 
-def _as_one_turn(first: Message, second: Message) -> Message | None:
+def _is_same_turn(run: Sequence[Message], message: Message) -> bool:
     """Chat templates want one system message, and one message for a turn's prose and all its calls."""
-    if first["role"] == second["role"] == "system":
-        return joined(first, second)
-    calls = [*first.get("tool_calls", ()), *second.get("tool_calls", ())]
-    if not (calls and first["role"] == second["role"] == "assistant"):
-        return None
-    spoken = [message for message in (first, second) if message["content"]]
-    return first | second | {"content": joined(*spoken)["content"] if spoken else None, "tool_calls": calls}
+    roles = {run[0]["role"], message["role"]}
+    has_calls = len(run) > 1 or "tool_calls" in run[0] or "tool_calls" in message
+    return roles == {"system"} or (roles == {"assistant"} and has_calls)
+
+
+def _as_one_turn(run: Sequence[Message]) -> Message:
+    if len(run) == 1:
+        return run[0]
+    if run[0]["role"] == "system":
+        return joined(*run)
+    spoken = [message for message in run if message["content"]]
+    return {name: value for message in run for name, value in message.items()} | {
+        "content": joined(*spoken)["content"] if spoken else None,
+        "tool_calls": [call for message in run for call in message.get("tool_calls", ())],
+    }

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from demur.core.errors import RequestError
 from demur.core.json import JsonObject, without
-from demur.gateway.dialects.fields import AnyRequest, read_fields
+from demur.gateway.dialects.fields import MAX_MESSAGES, AnyRequest, read_fields, require_bounded
 from demur.gateway.dialects.responses.items import Item, messages_of, only
 from demur.guard.requests import GuardRequest
 
@@ -76,18 +76,18 @@ class _Reasoning(BaseModel):
 
 
 class ResponsesRequest(AnyRequest):
-    input: list[Item]
+    input: list[Item] = Field(max_length=MAX_MESSAGES, fail_fast=True)
     instructions: str | None = None
-    tools: list[_Tool] | None = None
+    tools: list[_Tool] | None = Field(None, fail_fast=True)
     tool_choice: _ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     text: _Text | None = None
     reasoning: _Reasoning | None = None
     max_output_tokens: int | None = Field(None, ge=1)
     top_p: float | None = Field(None, ge=0, le=1)
-    include: list[str] | None = None
+    include: list[str] | None = Field(None, fail_fast=True)
     top_logprobs: int | None = Field(None, ge=0, le=20)
-    metadata: dict[str, str] | None = None
+    metadata: dict[str, str] | None = Field(None, fail_fast=True)
     user: str | None = None
     store: bool | None = None  # some clients always ask, and then never read back
     truncation: Annotated[str, only("disabled")] | None = None
@@ -132,7 +132,9 @@ def read_responses_request(body: JsonObject) -> tuple[ResponsesRequest, GuardReq
     unread = without(body, *ResponsesRequest.model_fields, *_UNSUPPORTED, *_WITHOUT_EFFECT)
     params = unread | {name: value for name, value in _chat_fields(fields).items() if value is not None}
     rivals = fields.top_logprobs or (0 if _LOGPROBS in (fields.include or ()) else None)
-    return fields, GuardRequest(fields.model, messages, params, fields.abstention, rivals, fields.passages)
+    request = GuardRequest(fields.model, messages, params, fields.abstention, rivals, fields.passages)
+    require_bounded([request], "input")
+    return fields, request
 
 
 def _chat_fields(fields: ResponsesRequest) -> JsonObject:
