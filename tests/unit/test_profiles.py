@@ -14,6 +14,7 @@ from demur.engines.opening import Engines
 from demur.guard.collect import collect
 from demur.guard.guard import Guard
 from demur.guard.startup import check_and_describe
+from demur.policy.fingerprint import Probe
 from support.script import MODEL, QUESTION, STONER, ScriptedEngine, guarded, request_for, yes_with
 
 GREEDY = {"temperature": 0}
@@ -185,3 +186,10 @@ def test_the_shipped_default_is_free():
 def test_the_thorough_profile_names_the_checker_that_it_needs():
     with pytest.raises(ConfigError, match=r"Add --checker HuggingFaceTB/SmolLM2-1\.7B"):
         guarded(STONER, settings={"profile": "thorough"})
+
+
+def test_a_tie_for_the_likeliest_token_does_not_make_a_model_another():
+    tied = Probe(prompt="", steps=[{" out": -0.71, " the": -0.71}, {" distance": -0.1, " total": -3.1}])
+    parted = Probe(prompt="", steps=[{" out": -0.65, " the": -0.77}, {" how": -0.1, " what": -5.8}])
+    assert tied.matches(parted)
+    assert parted.matches(tied)

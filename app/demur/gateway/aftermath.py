@@ -71,3 +71,5 @@ class Aftermath:
     def _lose(self, exchange: Exchange, why: str) -> None:
         if self._recorder and exchange.is_recorded:
             self._recorder.writer.lose("backlog", sum(len(each.choices) for each in exchange.traces), why)
+        else:
+            log.warning("A reply of the shadow trial was not checked: %s.", why)

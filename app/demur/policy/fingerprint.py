@@ -23,7 +23,7 @@ class Probe(BaseModel, extra="forbid", allow_inf_nan=False):
             if not (ours and theirs):
                 break
             gaps += _gaps(ours, theirs) + _gaps(theirs, ours)
-            if next(iter(ours)) != next(iter(theirs)):
+            if next(iter(ours)) != next(iter(theirs)) or _is_tied(ours) or _is_tied(theirs):
                 break
         return fmean(gaps) if gaps else float("inf")
 
@@ -38,6 +38,12 @@ class Identity(BaseModel, extra="forbid"):
 
     def matches(self, other: "Identity") -> bool:
         return all(ours.matches(theirs) for ours, theirs in zip(self.probes, other.probes, strict=False))
+
+
+def _is_tied(step: dict[str, float]) -> bool:
+    """Then the list does not say which token was written. In bfloat16 that is common."""
+    first, second, *_ = *step.values(), None
+    return first == second
 
 
 def _gaps(ours: dict[str, float], theirs: dict[str, float]) -> list[float]:
