@@ -2,8 +2,9 @@ import pytest
 
 from demur.core.errors import ContextLengthError
 from demur.core.messages import text_length, text_of
+from demur.signals import passage_index
 from demur.signals.turns import MAX_QUOTED
-from support.script import QUESTION, ScriptedEngine, guarded, yes_with
+from support.script import QUESTION, ScriptedEngine, deltas_of, guarded, yes_with
 
 REPLY = "It is by {Jack Kerouac:0.05}. It came out in 1965. It is set in Missouri."
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 100_000}}
@@ -53,6 +54,14 @@ def test_a_check_keeps_the_question_and_the_latest_result(context):
     prompts = [text_of(check.messages[0]) for check in engine.requests[-3:]]
     assert all(QUESTION in prompt and "End of result 49." in prompt for prompt in prompts)
     assert max(map(len, prompts)) <= context  # only the first fragment had to find that out
+
+
+def test_the_passages_are_read_once_for_all_choices(monkeypatch):
+    read = []
+    monkeypatch.setattr(passage_index, "stems_in", lambda text: read.append(text) or set())
+    engine = ScriptedEngine([*deltas_of(REPLY), *deltas_of(REPLY, index=1)], doubting)
+    guarded(engine, method="grounding", passages=["It is long."], params={"n": 2})
+    assert (read, len(engine.requests)) == (["It is long."], 7)
 
 
 def test_other_samples_see_the_tools_and_call_none():

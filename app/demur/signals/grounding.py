@@ -1,22 +1,19 @@
 """Whether the passages that a request brings support a fragment."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import ClassVar, Protocol
-from weakref import WeakValueDictionary
+from typing import Protocol
 
 from demur.core.errors import CheckError, ContextLengthError
 from demur.engines.protocol import Entailment
 from demur.policy.decision import Rating
 from demur.signals.asking import Asker, Spending
+from demur.signals.passage_index import index_of
 from demur.signals.protocol import Assessment
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
-from demur.text.passages import Pieces
 from demur.text.targets import spans_to_rate
-from demur.text.words import stems_in
 
 MAX_PIECES = 2  # for one fragment
 SUPPORTED = 0.5  # no further piece is tried
@@ -55,34 +52,12 @@ class EntailedSupport:
         return probability
 
 
-class _Index:
-    """Of some passages. The choices and the prompts of a request share one."""
-
-    _in_use: ClassVar["WeakValueDictionary[object, _Index]"] = WeakValueDictionary()
-
-    def __init__(self, passages: Sequence[str], length: int) -> None:
-        def read() -> tuple[Pieces, set[str]]:
-            return Pieces(passages, length), stems_in("\n".join(passages))
-
-        self.length = length
-        self._reading = asyncio.ensure_future(asyncio.to_thread(read))  # other replies are streaming
-
-    @classmethod
-    def of(cls, passages: Sequence[str], length: int) -> "_Index":
-        key = asyncio.get_running_loop(), length, tuple(passages)
-        return cls._in_use.get(key) or cls._in_use.setdefault(key, cls(passages, length))
-
-    async def ready(self) -> tuple[Pieces, set[str]]:
-        return await asyncio.shield(self._reading)
-
-
 class GroundingSignal:
     waits_for_reply = False
 
     def __init__(self, support: Support, passages: Sequence[str], question: str) -> None:
         self._support = support
-        self._passages = passages
-        self._index: _Index | None = None
+        self._index = index_of(passages, support.piece_length)
         self._question = question.rpartition("</source>")[2].strip()[-_MAX_QUESTION:]
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
@@ -94,9 +69,8 @@ class GroundingSignal:
         statement = claim.fragment.text[claim.fragment.lead :].strip()
         if claim.is_answer and len(claim.words) <= _TERSE:
             statement = f"{self._question} {statement}"
-        self._index = self._index or _Index.of(self._passages, self._support.piece_length)
-        _, stems = await self._index.ready()
-        confidence = await self._supported(statement, self._index)
+        _, stems = await self._index.read()
+        confidence = await self._supported(statement)
         # The fault is most likely in a phrase that no passage has.
         foreign = [
             span
@@ -105,8 +79,8 @@ class GroundingSignal:
         ]
         return [Rating(span, confidence) for span in foreign or spans]
 
-    async def _supported(self, statement: str, index: _Index) -> float:
-        pieces, _ = await index.ready()
+    async def _supported(self, statement: str) -> float:
+        pieces, _ = await self._index.read()
         best = 0.0
         try:
             for piece in islice(pieces.bearing_on(statement), MAX_PIECES):
@@ -114,8 +88,8 @@ class GroundingSignal:
                 if best >= SUPPORTED:
                     break
         except ContextLengthError:
-            if index.length < 2 * _MIN_PIECE:
+            if pieces.length < 2 * _MIN_PIECE:
                 raise CheckError("A fragment is too long to check against the passages.") from None
-            self._index = _Index.of(self._passages, index.length // 2)
-            return await self._supported(statement, self._index)
+            self._index = index_of(self._index.passages, pieces.length // 2)
+            return await self._supported(statement)
         return best

@@ -1,9 +1,10 @@
 """What the dialects' requests share. Only what the gateway reads is validated."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from demur.core.errors import ContextLengthError, RequestError
 from demur.core.json import JsonObject
@@ -22,6 +23,12 @@ _MAX_NAME = 512
 
 class Abstention(PolicyChanges):
     passages: list[str] | None = Field(None, fail_fast=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stops_at_an_unknown_key(cls, keys: object) -> object:
+        """pydantic would make an error of each."""
+        return dict(islice(keys.items(), len(cls.model_fields) + 1)) if isinstance(keys, dict) else keys
 
     @field_validator("passages")
     @classmethod
