@@ -40,7 +40,7 @@ class Generation:
         return self.params.get("n") or 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed, but a frozen one takes thrice as long to make
 class Delta:
     """A step of one choice. Its tokens need not spell its text: only whole choices line up."""
 

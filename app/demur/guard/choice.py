@@ -9,7 +9,7 @@ from demur.guard.plan import Plan
 from demur.guard.trace import Trace
 from demur.policy.report import Report, SkipReason, unchecked_report
 from demur.signals.protocol import NoSignal, Signal
-from demur.text.reply import Reading, SkimReader
+from demur.text.reply import SkimReader
 
 _PASSED_WHOLE = ("refusal", "function_call")  # OpenAI's own, and no part of the prose
 
@@ -55,19 +55,16 @@ class ChoiceGuard:
             shown = reading.reasoned if self._shows_reasoning else []
             for claim in shown if isinstance(self._check, Check) else shown + reading.claims:
                 self._logprobs.note(claim, removed=())
-        answer = await self._checked(reading, flush=flush)
+        answer = reading.answer
+        if isinstance(self._check, Check):
+            is_news = reading.claims or reading.reasoned or flush
+            answer = await self._check.feed(reading.claims, reading.reasoned, flush=flush) if is_news else ""
+            self._check.refuse_if_skipped(called_tools=self._called_tools)
         return (
             self._enforced(delta, thinking + answer)
             if self._plan.policy.enforces
             else self._as_it_came(delta)
         )
-
-    async def _checked(self, reading: Reading, *, flush: bool) -> str:
-        if isinstance(self._check, Check):
-            answer = await self._check.feed(reading.claims, reading.reasoned, flush=flush)
-            self._check.refuse_if_skipped(called_tools=self._called_tools)
-            return answer
-        return reading.answer
 
     def _as_it_came(self, delta: Delta) -> Release:
         rivals = self._plan.top_logprobs
@@ -79,6 +76,8 @@ class ChoiceGuard:
     def _enforced(self, delta: Delta, text: str) -> Release | None:
         """A delta built anew, so that no field that could hold withheld text comes along."""
         is_cut = self._trace.is_cut
+        if not (text or is_cut or delta.reasoning or delta.message_fields or delta.ends_prose):
+            return None  # as for most tokens
         finish_reason = "stop" if is_cut else delta.finish_reason
         reasoning_fields = delta.reasoning_fields if self._shows_reasoning and delta.reasoning else {}
         passed = () if is_cut else _PASSED_WHOLE

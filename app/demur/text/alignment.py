@@ -29,6 +29,7 @@ class Aligner:
         self._text = ""
         self._offset = 0  # of `_text` in the whole text
         self._at = 0  # in `_text`; all before it is settled
+        self._unspelled_to = 0  # in the whole text, so that a long run is read once
         self._waiting: deque[tuple[int, Token]] = deque()
         self._pieces: list[tuple[int, Token]] = []  # of a character that the next token completes
         self._placed: deque[PlacedToken] = deque()
@@ -63,8 +64,12 @@ class Aligner:
         if not spelling:
             self._pieces.append(self._waiting.popleft())
             return True
-        unspelled = _UNSPELLED.match(self._text, self._at)
+        if self._text.startswith(spelling, self._at):
+            self._place(self._at, self._at + len(spelling))
+            return True
+        unspelled = _UNSPELLED.match(self._text, max(self._at, self._unspelled_to - self._offset))
         assert unspelled
+        self._unspelled_to = self._offset + unspelled.end()
         for start, wanted in ((self._at, spelling), (unspelled.end(), spelling.strip())):
             found = self._text[start : start + len(wanted)]
             if wanted.startswith(found):
@@ -97,10 +102,8 @@ class Aligner:
     def _place(self, start: int, end: int) -> None:
         self._pieces.append(self._waiting.popleft())
         if end > start:
-            self._placed += (
-                PlacedToken(self._offset + start, self._offset + end, token, number)
-                for number, token in self._pieces
-            )
+            for number, token in self._pieces:
+                self._placed.append(PlacedToken(self._offset + start, self._offset + end, token, number))
             self._at = end
         self._pieces.clear()
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from demur.text.blocks import Blocks, Kind
 from demur.text.formulas import has_open_formula
-from demur.text.sentences import sentence_end
+from demur.text.sentences import Stop, may_end_sentence, sentence_end
 
 MAX_FRAGMENT = 400
 _LAST_BREAKS = tuple(
@@ -38,6 +38,7 @@ class Splitter:
         self._start = start - len(prefill)
         self._blocks = Blocks()
         self._starts_line = True
+        self._ruled_out: set[Stop] = set()  # in the open fragment
         self.feed(prefill, flush=True)
 
     def feed(self, text: str, *, flush: bool = False) -> list[Fragment]:
@@ -51,6 +52,8 @@ class Splitter:
         return fragments
 
     def _cut(self, window: str, flush: bool) -> Fragment | None:
+        if not (flush or len(window) == MAX_FRAGMENT or "\n" in window or may_end_sentence(window)):
+            return None
         line = window[: window.find("\n") + 1] or window
         blocks = self._blocks.after(line) if self._starts_line else self._blocks
         kind, lead = blocks.kind, blocks.lead if self._starts_line else 0
@@ -58,7 +61,7 @@ class Splitter:
         if kind is Kind.PROSE:
             line, ends_line = _through_formula(window)
         is_whole = ends_line or (flush and len(line) < MAX_FRAGMENT)
-        if kind is Kind.PROSE and (sentence := sentence_end(line[lead:] + "\n" * is_whole)):
+        if kind is Kind.PROSE and (sentence := sentence_end(line[lead:] + "\n" * is_whole, self._ruled_out)):
             end = lead + sentence
         elif is_whole:
             end = len(line)
@@ -70,6 +73,7 @@ class Splitter:
             blocks, end = blocks.through_json(line[:end])
         fragment = Fragment(self._start, line[:end], kind, min(lead, end), self._starts_line, blocks.closer)
         self._blocks, self._start, self._starts_line = blocks, fragment.end, fragment.text.endswith("\n")
+        self._ruled_out.clear()
         return fragment
 
 

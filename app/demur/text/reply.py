@@ -14,7 +14,7 @@ from demur.text.tokens import Token
 from demur.text.unsure import UnsureReader
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reading:
     """What one step of the stream added."""
 

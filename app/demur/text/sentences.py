@@ -17,24 +17,35 @@ _PAIRS = (("(", ")"), ("[", "]"), ("“", "”"))
 _BARE_ANSWER = re.compile(rf"\W*+(?:{'|'.join(ANSWER_PARTICLES)})\W*+", re.IGNORECASE)
 _ITALIC_MARK = re.compile(r"(?<![*\s])\*(?!\*)|(?<!\*)\*(?![*\s])|\b_|_\b")
 
+Stop = tuple[str, str | None]  # the text up to it, and the next word
 
-def sentence_end(text: str) -> int | None:
-    """Where the second sentence starts, if the text shows that."""
+
+def may_end_sentence(text: str) -> bool:
+    """A quick test, which most of a sentence's tokens fail."""
+    return bool(_CANDIDATE.search(text))
+
+
+def sentence_end(text: str, ruled_out: set[Stop]) -> int | None:
+    """Where the second sentence starts, if the text shows that. `ruled_out` saves judging a stop twice."""
     for candidate in _CANDIDATE.finditer(text):
-        sentence = text[: candidate.end()]
-        if (
-            (candidate["next"] or "").lstrip("[").startswith("Unsure")
-        ):  # a HALT adapter's, even after "vitamin D."
+        seen = text[: candidate.end()], candidate["next"]
+        if seen not in ruled_out and _ends_sentence(text, candidate):
             return candidate.end()
-        if _is_open(sentence) or _BARE_ANSWER.fullmatch(sentence):
-            continue
-        if not candidate["stop"]:
-            return candidate.end()
-        following = " " + candidate["next"].lstrip("*_")
-        parts = sentencex.segment("en", text[: candidate.end("stop")] + following)
-        if len(parts) > 1 and len(parts[-1]) < len(following):
-            return candidate.end()
+        ruled_out.add(seen)
     return None
+
+
+def _ends_sentence(text: str, candidate: re.Match[str]) -> bool:
+    sentence = text[: candidate.end()]
+    if (candidate["next"] or "").lstrip("[").startswith("Unsure"):
+        return True  # a HALT adapter's, even after "vitamin D."
+    if _is_open(sentence) or _BARE_ANSWER.fullmatch(sentence):
+        return False
+    if not candidate["stop"]:
+        return True
+    following = " " + candidate["next"].lstrip("*_")
+    parts = sentencex.segment("en", text[: candidate.end("stop")] + following)
+    return len(parts) > 1 and len(parts[-1]) < len(following)
 
 
 def _is_open(text: str) -> bool:

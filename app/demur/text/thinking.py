@@ -15,11 +15,18 @@ class _Phase(Enum):
 class ThinkingFilter:
     def __init__(self) -> None:
         self._phase = _Phase.START
+        self._blanks: list[str] = []  # that open the content
         self._held = ""
 
     def feed(self, text: str, *, flush: bool = False) -> tuple[str, str]:
         """The next of the block, with its tags and the whitespace after it, and the next of the answer."""
-        text, self._held, thinking = self._held + text, "", ""
+        if self._phase is _Phase.ANSWER:
+            return "", text
+        if self._phase is _Phase.START and not (self._held or text.strip() or flush):
+            self._blanks.append(text)  # apart, or a long run of them would be read again at each token
+            return "", ""
+        text, self._held, thinking = "".join((*self._blanks, self._held, text)), "", ""
+        self._blanks.clear()
         if self._phase is _Phase.START:
             if text.lstrip().startswith(_OPEN):
                 self._phase = _Phase.THINKING

@@ -15,7 +15,7 @@ class Rival(NamedTuple):
     logprob: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # never changed, but a frozen one takes thrice as long to make
 class Token:
     """`text` is empty for a piece of a character that a later token completes."""
 

@@ -1,7 +1,8 @@
 """Reads a fragment as words. A link, a formula or inline code is one word, since it cannot go in part."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import regex
@@ -39,18 +40,21 @@ _TITLE_LINE = regex.compile(r"[^.!?:,]{1,60}+$")
 _BOLD_LINE = regex.compile(r"\*\*[^*.]++\*\*\s*+$")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Word:
     start: int
     end: int
     text: str
     role: Role
     in_title: bool  # in a heading or a label, which names a topic and states nothing
+    stem: str = field(init=False)
 
-    @property
-    def stem(self) -> str:
-        """A formula goes by its result, so that `$x = 42$` and 42 are known for the same."""
-        return stem_of((self.role is Role.FORMULA and result_of(self.text)) or self.text)
+    def __post_init__(self) -> None:
+        # A formula goes by its result, so that `$x = 42$` and 42 are known for the same.
+        self.stem = stem_of((self.role is Role.FORMULA and result_of(self.text)) or self.text)
+
+    def __hash__(self) -> int:
+        return self.start
 
 
 def stem_of(word: str) -> str:
@@ -84,13 +88,13 @@ def read_words(text: str, start: int = 0, title_end: int = 0, marker: str = "") 
     """The words from `start` on. Those before `title_end` are in a title."""
     matches = list(_WORD.finditer(text, start))
     foreign = is_foreign([found[0].lower() for found in matches])
-    markers = [found.span() for found in regex.finditer(regex.escape(marker), text)] if marker else []
+    markers = [found.span() for found in re.finditer(re.escape(marker), text)] if marker else []
     gaps = [text[left.end() : right.start()] for left, right in pairwise(matches)]
 
     words = []
     for at, found in enumerate(matches):
         in_title = found.start() < title_end
-        if any(begin <= found.start() < end for begin, end in markers):
+        if markers and any(begin <= found.start() < end for begin, end in markers):
             role = Role.MARKUP
         elif found.lastgroup:
             role = Role[found.lastgroup]

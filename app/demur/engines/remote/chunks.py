@@ -1,5 +1,6 @@
 """Reads the chunks of one stream into engine events. A whole reply reads as a single chunk."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -27,7 +28,7 @@ class ChunkReader:
 
     def read(self, data: bytes) -> list[EngineEvent]:
         try:
-            chunk = from_json(data)
+            chunk = from_json(data.decode(errors="replace"))
             if chunk.get("error"):
                 raise EngineError(_BROKEN_OFF) if self._started else refusal(200, data, self._key)
             self._started = True
@@ -117,18 +118,18 @@ def _respelled(tokens: list[Token], text: str) -> list[Token]:
 
 
 def _token(entry: JsonObject) -> Token:
-    rivals = tuple(
-        Rival(_string(rival["token"]), _number(rival)) for rival in entry.get("top_logprobs") or ()
-    )
-    return Token(_string(entry["token"]), _number(entry), rivals)
+    rivals = tuple(map(_rival, entry.get("top_logprobs") or ()))
+    return Token(*_rival(entry), rivals)
 
 
-def _number(entry: JsonObject) -> float:
-    # Serialisers write NaN as null.
-    return float("nan" if entry["logprob"] is None else entry["logprob"])
+def _rival(entry: JsonObject) -> Rival:
+    logprob = entry["logprob"]
+    return Rival(_string(entry["token"]), math.nan if logprob is None else float(logprob))  # JSON has no NaN
 
 
 def _string(value: object) -> str:
-    if not isinstance(value, str | None):
+    if isinstance(value, str):
+        return value
+    if value is not None:
         raise TypeError
-    return value or ""
+    return ""
