@@ -1,6 +1,6 @@
 """Opens the engines that the settings ask for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import HttpUrl, SecretStr
@@ -11,6 +11,7 @@ from demur.core.errors import AdapterError, ConfigError
 from demur.core.extras import needs_extra
 from demur.engines.protocol import Engine, Entailment
 from demur.engines.remote.engine import RemoteEngine
+from demur.engines.remote.lifeline import Lifeline
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,13 +19,20 @@ class Engines:
     served: Engine
     checker: Engine | None = None  # where the checker model has an engine of its own
     entailment: Entailment | None = None
+    lifelines: Sequence[Lifeline] = ()  # to those that run in other processes
 
     @property
     def asked(self) -> Engine:
         """Where questions about a reply go."""
         return self.checker or self.served
 
+    async def life(self) -> int:
+        """A number that changes whenever one of them may have been restarted."""
+        return sum([await lifeline.life() for lifeline in self.lifelines])
+
     async def aclose(self) -> None:
+        for lifeline in self.lifelines:
+            lifeline.close()
         await self.served.aclose()
         if self.checker:
             await self.checker.aclose()
@@ -38,9 +46,13 @@ def open_engines(settings: Settings) -> Engines:
         checker = open_local(settings.checker, {}, settings.dtype)
     entailment = open_entailment(settings.entailment_model) if settings.entailment_model else None
     if settings.upstream:
-        return Engines(open_remote(settings.upstream, settings.upstream_key, settings), checker, entailment)
-    served = open_local(settings.model or DEFAULT_MODEL, adapters_of(settings), settings.dtype)
-    return Engines(served, checker, entailment)
+        served = open_remote(settings.upstream, settings.upstream_key, settings)
+    else:
+        served = open_local(settings.model or DEFAULT_MODEL, adapters_of(settings), settings.dtype)
+    urls = filter(None, (settings.upstream, settings.checker_upstream))
+    return Engines(
+        served, checker, entailment, [Lifeline(str(url), settings.connect_timeout) for url in urls]
+    )
 
 
 def open_remote(url: HttpUrl, key: SecretStr | None, settings: Settings) -> Engine:

@@ -1,24 +1,29 @@
 """Listens, serves until it is told to stop, and lets open replies finish."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
+import resource
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
 from demur.gateway.app import Gateway
+from demur.gateway.connection import dropped_when_stalled
 from demur.guard.guard import Guard
 
 log = logging.getLogger(__name__)
 
 _BACKLOG = 4096
 _KEEP_ALIVE = 75  # longer than a proxy's, which would otherwise reuse a connection as it closes
+_OBJECTS_PER_COLLECTION = 5000  # most tokens are then freed before a collection sees them
+_OPEN_FILES = 10_240  # where there is no hard limit, as on macOS
 _SECONDS_TO_SEND_ERRORS = 2
 
 
@@ -44,12 +49,24 @@ def bound(settings: Settings) -> socket.socket:
     return listener
 
 
+def allow_many_connections() -> None:
+    """A stream takes two open files, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
 async def serve_until_cancelled(guard: Guard, listener: socket.socket) -> None:
+    allow_many_connections()
+    gc.freeze()  # the modules and word lists, which each full collection would stop all streams to walk
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     settings = guard.settings
     gateway = Gateway(guard)
     admission = gateway.admission
     config = uvicorn.Config(
         gateway,
+        http=dropped_when_stalled(settings.idle_timeout),
         log_config=None,
         access_log=False,
         lifespan="off",

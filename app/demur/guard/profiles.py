@@ -35,6 +35,7 @@ class _Standing:
     was_ever_same: bool = False
     is_in_doubt: bool = False  # in use, and not the same
     probed_at: float = -math.inf
+    life: int = 0  # of the engines, before that probe
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -62,8 +63,12 @@ class Profiles:
         async with standing.lock:
             is_in_use = bool(given) or standing.was_ever_same
             age = time.monotonic() - standing.probed_at
-            if age == math.inf or (is_in_use and age >= self._settings.probe_interval):
+            # Only a promise is worth the watch for a restart.
+            life = await self._engines.life() if self.loaded[path].certificate else 0
+            is_stale = age >= self._settings.probe_interval or life != standing.life
+            if age == math.inf or (is_in_use and is_stale):
                 await self._probe(model, path, standing, is_in_use=is_in_use)
+                standing.life = life
         if not (given or standing.was_ever_same):
             return None
         notes: list[Note] = [] if standing.is_same else ["other_model"]

@@ -1,10 +1,11 @@
-"""A pooled connection to a server with OpenAI's API."""
+"""A server with OpenAI's API."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
 
-import httpx2
+import aiohttp
+from aiohttp.http import HttpProcessingError
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
@@ -12,11 +13,11 @@ from demur.core.errors import EngineError, EngineUnavailableError
 from demur.core.json import JsonObject
 from demur.engines.protocol import EngineEvent
 from demur.engines.remote.chunks import ChunkReader
+from demur.engines.remote.connections import Connections
 from demur.engines.remote.faults import refusal
+from demur.engines.remote.sse import EventReader
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _DRAIN = 0.1
-_KEEP_ALIVE = 3.0  # vLLM closes an idle connection after 5 s, and one that is closing must not be reused
 
 
 class ListedModel(BaseModel):
@@ -33,18 +34,8 @@ class _ModelList(BaseModel):
 
 class Server:
     def __init__(self, url: str, key: str | None, connect_timeout: float, idle_timeout: float) -> None:
-        self._client = httpx2.AsyncClient(
-            base_url=url,
-            trust_env=httpx2.URL(url).host not in _LOOPBACK,  # a proxy has another loopback
-            headers={"content-type": "application/json"}
-            | ({"authorization": f"Bearer {key}"} if key else {}),
-            timeout=httpx2.Timeout(idle_timeout, connect=connect_timeout),
-            limits=httpx2.Limits(
-                max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEP_ALIVE
-            ),
-        )
+        self._connections = Connections(url, key, connect_timeout, idle_timeout)
         self._key = key
-        self._connect_timeout = connect_timeout
 
     async def generate(
         self, body: JsonObject, *, omits_reasoning: bool = False
@@ -53,50 +44,46 @@ class Server:
         route = "chat/completions" if "messages" in body else "completions"
         with _transport_faults():
             # Leaving this block early closes the connection, which is how the engine is told to abort.
-            async with self._client.stream("POST", route, content=to_json(body)) as reply:
+            async with await self._connections.request(route, to_json(body)) as reply:
                 await self._raise_if_refused(reply)
-                async with aclosing(_events(reply) if body["stream"] else _whole(reply)) as payloads:
-                    async for payload in payloads:
-                        for event in chunks.read(payload):
+                if not body["stream"]:
+                    for event in chunks.read(await reply.read()):
+                        yield event
+                elif reply.content_type != "text/event-stream":
+                    raise EngineError("The engine's reply is no stream of events. Check `upstream`.")
+                stream, is_done = EventReader(), False
+                while not is_done and (piece := await reply.content.readany()):
+                    for data in stream.feed(piece):
+                        if is_done := data == b"[DONE]":
+                            await _drain(reply)
+                            break
+                        for event in chunks.read(data):
                             yield event
         chunks.end()
 
     async def models(self) -> list[ListedModel]:
         with _transport_faults():
-            reply = await self._client.get("models", timeout=self._connect_timeout)
-        await self._raise_if_refused(reply)
+            async with await self._connections.request("models") as reply:
+                await self._raise_if_refused(reply)
+                listed = await reply.read()
         try:
-            return _ModelList.model_validate_json(reply.content).data or []
+            return _ModelList.model_validate_json(listed).data or []
         except ValidationError:
             raise EngineError("The engine's /models is not a model list. Check `upstream`.") from None
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self._connections.aclose()
 
-    async def _raise_if_refused(self, reply: httpx2.Response) -> None:
-        if reply.status_code != 200:
-            raise refusal(reply.status_code, await reply.aread(), self._key, reply.headers.get("retry-after"))
-
-
-async def _whole(reply: httpx2.Response) -> AsyncGenerator[bytes, None]:
-    yield await reply.aread()
+    async def _raise_if_refused(self, reply: aiohttp.ClientResponse) -> None:
+        if reply.status != 200:
+            raise refusal(reply.status, await reply.read(), self._key, reply.headers.get("retry-after"))
 
 
-async def _events(reply: httpx2.Response) -> AsyncGenerator[bytes, None]:
-    async with aclosing(aiter(httpx2.EventSource(reply))) as events:  # type: ignore[type-var]
-        async for event in events:
-            if event.data == "[DONE]":
-                await _drain(events)
-                break
-            if event.data:
-                yield event.data.encode()
-
-
-async def _drain(events: AsyncIterator[object]) -> None:
+async def _drain(reply: aiohttp.ClientResponse) -> None:
     """Reads to the response's end, so that its connection can be used again. The reply is already whole."""
-    with suppress(TimeoutError, httpx2.RequestError):
+    with suppress(TimeoutError, aiohttp.ClientError, HttpProcessingError):
         async with asyncio.timeout(_DRAIN):
-            async for _ in events:
+            while await reply.content.readany():
                 pass
 
 
@@ -104,13 +91,15 @@ async def _drain(events: AsyncIterator[object]) -> None:
 def _transport_faults() -> Iterator[None]:
     try:
         yield
-    except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+    except (
+        aiohttp.ClientConnectorError,
+        aiohttp.ConnectionTimeoutError,
+        aiohttp.ClientHttpProxyError,
+    ) as error:
         raise EngineUnavailableError("The engine cannot be reached.") from error
-    except httpx2.TimeoutException as error:
+    except TimeoutError as error:
         raise EngineUnavailableError(
             "The engine has gone silent.", status=504, code="engine_timeout"
         ) from error
-    except httpx2.SSEError as error:
-        raise EngineError("The engine's reply is no stream of events. Check `upstream`.") from error
-    except httpx2.RequestError as error:
+    except (aiohttp.ClientError, HttpProcessingError) as error:
         raise EngineError(f"The engine's reply broke off ({type(error).__name__}).") from error

@@ -1,0 +1,89 @@
+"""HTTP connections to one server."""
+
+import asyncio
+import io
+import os
+import ssl
+import sys
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import truststore
+from yarl import URL
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_KEEP_ALIVE = 3.0  # vLLM closes an idle connection after 5 s, and one that is closing must not be reused
+_READ_AHEAD = 2**16  # a stream is read on, by up to twice this many bytes, while its reader waits for a check
+
+
+class Connections:
+    def __init__(self, url: str, key: str | None, connect_timeout: float, idle_timeout: float) -> None:
+        self._url = URL(url)
+        self._proxy = proxy_for(self._url)
+        self._headers = {"content-type": "application/json"}
+        if key and not (self._url.user or self._url.password):  # which take the same header
+            self._headers["authorization"] = f"Bearer {key}"
+        self._timeouts = {
+            "GET": aiohttp.ClientTimeout(connect=connect_timeout, sock_read=connect_timeout),
+            "POST": aiohttp.ClientTimeout(connect=connect_timeout, sock_read=idle_timeout),
+        }
+        self._patience = connect_timeout + idle_timeout
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}  # made late, since they need a running loop
+
+    async def request(self, route: str, body: bytes | None = None) -> aiohttp.ClientResponse:
+        """Leaving the response before its end closes the connection."""
+        async with asyncio.timeout(self._patience):  # aiohttp has no limit on the time to send a body
+            try:
+                return await self._request(route, body, is_pooled=True)
+            except (aiohttp.ClientConnectorError, TimeoutError):
+                raise
+            except aiohttp.ClientConnectionError:
+                # It closed before any answer. llama.cpp closes one that it has offered to keep.
+                return await self._request(route, body, is_pooled=False)
+
+    async def aclose(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+    async def _request(self, route: str, body: bytes | None, *, is_pooled: bool) -> aiohttp.ClientResponse:
+        if is_pooled not in self._sessions:
+            self._sessions[is_pooled] = self._session(is_pooled=is_pooled)
+        method, data = (
+            ("GET", None) if body is None else ("POST", io.BytesIO(body))
+        )  # large bytes are warned of
+        return await self._sessions[is_pooled].request(
+            method, self._url / route, data=data, allow_redirects=False, timeout=self._timeouts[method]
+        )
+
+    def _session(self, *, is_pooled: bool) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0,
+                force_close=not is_pooled,
+                keepalive_timeout=_KEEP_ALIVE if is_pooled else None,
+                use_dns_cache=False,  # an engine that comes back may have moved
+                ssl=_trust() if self._url.scheme == "https" else True,
+            ),
+            headers=self._headers,
+            proxy=self._proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=_READ_AHEAD,
+        )
+
+
+def proxy_for(url: URL) -> str | None:
+    """By the environment. aiohttp's own `trust_env` would take two threads' turns for each request."""
+    if url.host in _LOOPBACK or proxy_bypass(
+        url.host_port_subcomponent or ""
+    ):  # a proxy has another loopback
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _trust() -> ssl.SSLContext:
+    """What SSL_CERT_FILE or SSL_CERT_DIR names, or else the system's store, which on macOS is no file."""
+    if sys.platform == "darwin" and not {"SSL_CERT_FILE", "SSL_CERT_DIR"} & set(os.environ):
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return ssl.create_default_context()
