@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test test-clients lint install
+.PHONY: serve test test-clients bench lint install
 
 # Flags for `demur serve` go in ARGS: make serve ARGS="--port 8080"
 serve: install
@@ -12,6 +12,10 @@ test: install
 
 test-clients: .venv-clients/installed
 	.venv-clients/bin/pytest tests/clients $(ARGS)
+
+# Parts and flags go in ARGS: make bench ARGS="vllm --vllm http://127.0.0.1:8001/v1"
+bench: install .venv-litellm/installed
+	$(BIN)/python -m bench.speed --litellm .venv-litellm/bin/litellm $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -31,4 +35,10 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/pip install --constraint constraints.txt --requirement tests/clients/requirements.txt --editable .
 	cd tests/clients && npm install --no-audit --no-fund
+	touch $@
+
+.venv-litellm/installed:
+	$(PYTHON) -m venv .venv-litellm
+	echo '*' > .venv-litellm/.gitignore
+	.venv-litellm/bin/pip install 'litellm[proxy]==1.108.22' httptools
 	touch $@
