@@ -27,11 +27,8 @@ reserve for herons, otters and several rare orchids.
 
 """
 _SYLLABLES = "bar cel dor fen gal hol kir lan mor nes pol ren sal tor vin wen".split()
-_RIVALS = [
-    f" {word}"
-    for word in """the a an in of and was is its which that , . ( town river city water built
-    known early large small north south first John Saint 1 2 called often near by from with old main""".split()
-]
+_RIVALS = """the a an in of and was is its which that , . ( town river city water built known early large
+small north south first John Saint 1 2 called often near by from with old main""".split()
 _TOKEN = re.compile(r"\{?(?: ?\{?[A-Za-z]{1,7}| ?\{?\d| ?\*\*|\n+| ?[^\w\s{}])\}?")
 
 
@@ -47,6 +44,6 @@ def steps(seed: int) -> Iterator[Step]:
         for piece in _TOKEN.findall(re.sub("NAME|NUMBER", invented, _PROSE)):
             text = re.sub("[{}]", "", piece)
             probability = rng.uniform(0.01, 0.06) if "{" in piece else 0.999 - 0.4 * rng.random() ** 3
-            others = rng.sample([rival for rival in _RIVALS if rival != text], 19)
+            others = rng.sample([f" {word}" for word in _RIVALS if f" {word}" != text], 19)
             rivals = [(rival, math.log((1 - probability) / 3**rank)) for rank, rival in enumerate(others, 1)]
             yield [(text, math.log(probability)), *rivals]

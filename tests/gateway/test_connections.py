@@ -3,7 +3,10 @@
 import asyncio
 import json
 import resource
+import shutil
 import socket
+import ssl
+import subprocess
 from contextlib import aclosing, asynccontextmanager, closing
 from itertools import repeat
 from pathlib import Path
@@ -31,7 +34,7 @@ CERTIFICATE = {"max_error": 0.1, "delta": 0.1, "max_claims": 2, "answers": 500, 
 
 
 @asynccontextmanager
-async def answering(times):
+async def answering(times, tls=None):
     """A server that answers so many requests on a connection, and closes it at the next."""
     heads = []  # of each connection's requests
 
@@ -46,7 +49,7 @@ async def answering(times):
                     return
                 writer.write(RESPONSE)
 
-    async with await asyncio.start_server(serve, "127.0.0.1") as listener:
+    async with await asyncio.start_server(serve, "127.0.0.1", ssl=tls) as listener:
         yield f"127.0.0.1:{listener.sockets[0].getsockname()[1]}", heads
 
 
@@ -83,6 +86,25 @@ def test_the_proxy_variables_are_followed(monkeypatch):
             assert proxy_for(URL("http://engine.near.test:8000/v1")) is None
             assert await replies("http://engine.test/v1/", 1) == [text_of(STONER)]
             assert heads[0][0].startswith("post http://engine.test/v1/chat/completions ")
+
+    asyncio.run(run())
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_a_certificate_is_refused_unless_ssl_cert_file_names_it(monkeypatch):
+    making = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=engine"
+    subprocess.run(
+        [*making.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("cert.pem", "key.pem")
+
+    async def run():
+        async with answering(1, tls) as (address, _):
+            with pytest.raises(EngineError, match="cannot be reached"):
+                await replies(f"https://{address}/v1", 1)
+            monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
+            assert await replies(f"https://{address}/v1", 1) == [text_of(STONER)]
 
     asyncio.run(run())
 
