@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from demur.cli.main import app
 from demur.core.errors import ConfigError, DataError, EngineError
-from demur.evaluation.calibration import NotCertifiedError
+from demur.evaluation.goal import NotCertifiedError
 from support.quiz import knowledge, question, quiz_model, write_quiz, year
 from support.script import MODEL
 from support.servers import stream_of

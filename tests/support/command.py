@@ -10,7 +10,18 @@ from pathlib import Path
 from support.servers import wait_until
 
 # Importing torch fails, as it does without the `local` extra.
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from demur.cli.main import main; main()"
+WITHOUT_TORCH = """
+import sys
+
+class NoTorch:
+    def find_spec(name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+
+sys.meta_path.insert(0, NoTorch)
+from demur.cli.main import main
+main()
+"""
 
 
 def command(*arguments):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+from unicodedata import normalize
 
 from demur.audit.draws import Draw
 from demur.core.errors import DataError
@@ -19,7 +20,7 @@ _SPELLINGS: dict[Label, str] = {
     "can't tell": "can't tell, cannot tell, ct, ?, unsure, not sure, uncertain, unknown, unclear, "
     "don't know, idk, skip, skipped, private, struck, redacted",
 }
-_IGNORED = re.compile(r"""[\s_'’‘`´"“”./!\ufffd\ufe0f\u200b-]""")
+_IGNORED = re.compile(r"""[\s_'’‘`"“”./!\u0301\ufffd\ufe0f\u200b-]""")
 _LABELS = {_IGNORED.sub("", word): label for label, words in _SPELLINGS.items() for word in words.split(", ")}
 _LABEL_COLUMN = re.compile(r"labels?(?:[\W_\d].*)?")  # and label_2, or "label (second opinion)"
 
@@ -70,7 +71,9 @@ def _labels_in(row: Record) -> set[Label]:
         raise DataError(f"{row.place}: it has no column `label`.")
     labels = set()
     for text in (str(cell).strip() for cell in cells if cell is not None):
-        if text and not (label := _LABELS.get(_IGNORED.sub("", text.casefold().removesuffix(".0")))):
+        if text and not (
+            label := _LABELS.get(_IGNORED.sub("", normalize("NFKC", text).casefold().removesuffix(".0")))
+        ):
             raise DataError(f"{row.place}: the label {text[:40]!r} is none of: {', '.join(_SPELLINGS)}.")
         labels |= {label} if text and label else set()
     return labels

@@ -1,15 +1,23 @@
 """Files that Demur writes and reads again."""
 
+import os
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from demur.core.errors import ConfigError
+from demur.core.errors import ConfigError, DemurError
 from demur.core.validation import first_problem
 
 Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class StorageError(DemurError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(
+            f"Cannot write {path}: {cause}. What was stored is whole, and the same command goes on."
+        )
 
 
 def read_stored(path: Path, shape: type[Stored], latest: int | None = None) -> Stored:
@@ -39,7 +47,14 @@ def validated(fields: object, shape: type[Stored], path: Path) -> Stored:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Whoever reads meanwhile gets the old file or the new one."""
+    """Whoever reads meanwhile, or after a crash, gets the old file or the new one."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise StorageError(path, error.strerror) from None

@@ -12,6 +12,7 @@ from typing import TypeVar
 from pydantic import TypeAdapter
 
 from demur.core.errors import ConfigError
+from demur.core.stored import StorageError
 
 _FILE = "replies-1.sqlite"  # the number is the format's
 Value = TypeVar("Value")
@@ -23,9 +24,10 @@ def default_folder() -> Path:
 
 class Store:
     def __init__(self, folder: Path) -> None:
+        self._path = folder / _FILE
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds unmasked replies
-            self._database = sqlite3.connect(folder / _FILE, timeout=60, isolation_level=None)
+            self._database = sqlite3.connect(self._path, timeout=60, isolation_level=None)
             self._database.execute("PRAGMA journal_mode = WAL")
             self._database.execute("PRAGMA synchronous = NORMAL")
             self._database.execute("CREATE TABLE IF NOT EXISTS kept (key BLOB PRIMARY KEY, value BLOB)")
@@ -37,9 +39,11 @@ class Store:
         return shape.validate_json(zlib.decompress(row[0])) if row else None
 
     def put(self, key: object, shape: TypeAdapter[Value], value: Value) -> None:
-        self._database.execute(
-            "REPLACE INTO kept VALUES (?, ?)", [_digest(key), zlib.compress(shape.dump_json(value))]
-        )
+        row = _digest(key), zlib.compress(shape.dump_json(value))
+        try:
+            self._database.execute("REPLACE INTO kept VALUES (?, ?)", row)
+        except sqlite3.OperationalError as error:
+            raise StorageError(self._path, error) from None
 
     async def kept(
         self, key: object, shape: TypeAdapter[Value], make: Callable[[], Awaitable[Value]]

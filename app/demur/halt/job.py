@@ -61,8 +61,9 @@ class Job:
         write_whole(self.checkpoints / _RUN, self.digest)
 
     def last_checkpoint(self) -> Path | None:
-        """The trainer writes its state last, so a checkpoint without one was cut off."""
-        whole = [state.parent for state in self.checkpoints.glob("checkpoint-*/trainer_state.json")]
+        """The trainer writes its state last, so a checkpoint without all of that was cut off."""
+        states = self.checkpoints.glob("checkpoint-*/trainer_state.json")
+        whole = [state.parent for state in states if state.read_bytes().endswith(b"\n}\n")]
         return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
     def card(self, measured: dict[str, float]) -> Card:

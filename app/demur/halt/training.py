@@ -12,12 +12,14 @@ import torch
 from datasets import Dataset, disable_progress_bars
 from huggingface_hub import constants
 from peft import LoraConfig, get_peft_model
+from safetensors import SafetensorError
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
-from demur.config.cards import Card
+from demur.config.cards import CARD, Card
 from demur.core.errors import ConfigError, DataError
+from demur.core.stored import StorageError
 from demur.engines.local.amd import speed_up_on_amd
 from demur.engines.local.loading import best_dtype
 from demur.halt.choices import Training
@@ -75,7 +77,10 @@ def train(job: Job, micro_batch: int, threshold: float | None) -> Card | None:
     if trainer.is_world_process_zero():
         job.begin()
         log.info("Training on %d chats, from %s", len(examples), checkpoint or "the start")
-    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    try:
+        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    except (OSError, SafetensorError) as error:
+        raise StorageError(job.checkpoints, error) from None
     trainer.accelerator.wait_for_everyone()
     is_main, processes = trainer.is_world_process_zero(), config.world_size
     if torch.distributed.is_initialized():
@@ -157,4 +162,5 @@ def _save(network: Any, out: Path) -> None:
         }
         network.save_pretrained(folder, state_dict=weights, save_embedding_layers=False)
         for name in ("adapter_model.safetensors", "adapter_config.json"):
-            shutil.copyfile(Path(folder, name), out / name)
+            Path(folder, name).chmod((out / CARD).stat().st_mode)  # safetensors lets only the owner read
+            Path(folder, name).replace(out / name)
