@@ -180,8 +180,8 @@ def test_old_replies_go_by_age_and_by_size_unless_they_are_out_for_labelling(cap
     assert (sum(number < 10 for number in numbers), numbers[-1]) == (3, 599)
     record([], audit_days=1e-9)
     assert len(records()) == 3
-    assert "Erased 0" in demur(capsys, "audit forget record --older-than 0m")[1]
-    assert "Erased 3" in demur(capsys, "audit forget record --older-than 0m --held")[1]
+    assert "Erased 0" in demur(capsys, "audit forget record --older-than 0d")[1]
+    assert "Erased 3" in demur(capsys, "audit forget record --older-than 0d --held")[1]
 
 
 def test_a_full_disk_loses_records_and_no_reply(configured, monkeypatch, caplog, capsys):
@@ -220,7 +220,7 @@ def test_a_later_format_and_another_folder_are_refused(capsys):
     record([chat_body()])
     (segment,) = segments.segments_in(RECORD)
     segment.write_bytes(segment.read_bytes().replace(b'"format":1', b'"format":2'))
-    for command in ("check record", "show record", "forget record --older-than 0m"):
+    for command in ("check record", "show record", "forget record --older-than 0d"):
         assert "needs a later Demur" in demur(capsys, f"audit {command}")[1]
     Path("other").mkdir()
     assert "no audit record" in demur(capsys, "audit show other")[1]

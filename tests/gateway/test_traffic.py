@@ -147,8 +147,10 @@ def test_the_turns_of_one_chat_are_one_chat_and_models_are_never_pooled(capsys):
     retrained.probe_script = "The {Amazon:0.3} is wide."
     record(map(question, range(8)), retrained)
     assert "Left out: 30 claims by earlier weights" in demur(capsys, "audit sample record --out b.csv")[1]
-    record([question(1, model="tuned")], World())
-    assert "--model: base (38 claims), tuned (1 claims)" in demur(capsys, "audit sample record")[1]
+    record([question(1, model="tuned"), question(1, model="named")], retrained, models={"named": {}})
+    for chosen in ("", "--model base --model tuned"):
+        assert "--model: base (38 claims), tuned (1" in demur(capsys, f"audit sample record {chosen}")[1]
+    assert "base, named: 9 claims" in demur(capsys, "audit sample record --model base --model named")[1]
 
 
 def test_a_costly_signal_counts_only_if_every_fragment_has_it(capsys):
@@ -175,7 +177,8 @@ def test_replies_that_were_cut_cannot_be_left_out_of_a_promise(capsys):
     demur(capsys, "audit sample record")
     label()
     status, said = demur(capsys, CALIBRATE)
-    assert (status != 0, "replies that were cut" in said) == (True, True)
+    assert (status, "Record a shadow trial" in said) == (1, True)
+    assert "rows of replies that were cut" in demur(capsys, "calibrate record --labels claims.csv")[1]
 
 
 def test_a_judge_labels_only_by_a_reference_and_its_agreement_is_stated(trial, capsys, upstream, vllm):
@@ -186,12 +189,14 @@ def test_a_judge_labels_only_by_a_reference_and_its_agreement_is_stated(trial, c
         for at, row in enumerate(trial)
     ]
     rows[0]["label"] = {"right": "wrong", "wrong": "right"}[rows[0]["label"]]
+    rows[1] |= {"label": "private", "reference": "Struck"}
     write_rows(rows)
     judged = f"{CALIBRATE} --judge-upstream {upstream[1]} --judge-model"
     assert "wrote or checked these" in demur(capsys, judged, "base")[1]
     assert "10 not reached" in demur(capsys, judged, "judge")[1]
     agreement = json.loads(Path("profile.json").read_text())["certificate"]["agreement"]
-    assert (agreement["claims"], agreement["share"]) == (50, 0.98)
+    assert (agreement["claims"], agreement["share"]) == (49, 0.98)
+    assert not any("Struck" in str(body) for body in vllm.requests)
     vllm.probe_reply = stream_of("The Nile is long.")
     assert "wrote or checked these" in demur(capsys, judged, "judge")[1]  # the served weights, renamed
 
@@ -218,7 +223,7 @@ def test_labels_come_back_as_people_save_them(trial):
     expected = labels_in("claims.csv")
     spelt = {
         "right": ["Right ", "TRUE", "y", "1", "Correct."],
-        "wrong": ["WRONG", "no", "0.0", "False", "incorrect"],
+        "wrong": ["WRONG", "no", "0.0", "False", "-1"],
     }
     rows = [
         {
@@ -255,3 +260,40 @@ def test_an_unknown_label_or_id_names_its_row(trial, change, named):
     write_rows([trial[0] | {"context": "two\nlines"}, trial[1] | change])
     with pytest.raises(DataError, match=f"claims.csv: row 3: .*{named}"):
         labels_in("claims.csv")
+
+
+def test_skipped_replies_that_are_right_do_not_pay_for_checked_ones_that_are_wrong(capsys):
+    poem = question(0) | {"messages": [{"role": "user", "content": "Write a poem about the sea."}]}
+    record([poem] * 700, ScriptedEngine("The waves roll in."))
+    record(map(question, range(300)), World(least=0.7, lies=True))
+    demur(capsys, "audit sample record")
+    label()
+    assert (
+        "could not be certified" in demur(capsys, "calibrate record --labels claims.csv --max-error 0.3")[1]
+    )
+
+
+def test_a_draw_is_not_continued_from_what_expiry_has_left(trial, capsys):
+    for age in ("6m", "6M", "2999-01-01"):
+        assert demur(capsys, f"audit forget record --older-than {age}")[0] == 2
+    demur(capsys, "audit forget record --older-than 0d")
+    assert "400 are left" in demur(capsys, "audit sample record --more --rows 50 --out more.csv")[1]
+
+
+def test_replies_recorded_at_a_lower_rate_weigh_more(capsys):
+    record([question("early")] * 400, World())
+    record([question("late")] * 400, World(), audit_rate=0.25)
+    demur(capsys, "audit sample record --rows 60")
+    assert 20 <= sum("late" in row["question"] for row in sheet_rows()) <= 40
+
+
+def test_a_certificate_from_raw_prompts_is_for_raw_prompts(capsys):
+    prompts = [{"prompt": f"Who wrote novel {at}?"} for at in range(600)]
+    record(prompts, World(), path="/v1/completions", shadow=True)
+    demur(capsys, "audit sample record")
+    label()
+    demur(capsys, CALIBRATE)
+    (raw,) = record(prompts[:1], World(), path="/v1/completions", profile="profile.json")
+    (chat,) = record([question(1)], World(), profile="profile.json")
+    assert raw.json()["choices"][0]["abstention"]["calibration"] == "certified"
+    assert chat.json()["choices"][0]["message"]["abstention"]["reason"] == "other_route"

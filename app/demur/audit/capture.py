@@ -49,6 +49,8 @@ def records_of(
         "users": origin.users,
         "chat": origin.chat,
         "thread": thread_of(request.messages, origin.users),
+        "rate": plan.settings.audit_rate,
+        "is_raw": request.prompt is not None,
         "model": plan.generation.model,
         "asked_model": request.model,
         "setup": setup,
@@ -96,7 +98,7 @@ def _reply(trace: Trace, plan: Plan) -> JsonObject:
         "tool_calls": whole_calls(call for delta in deltas for call in delta.tool_calls),
         "finish_reason": deltas[-1].finish_reason,
         "report": trace.report,
-        "was_cut": trace.is_cut and not plan.is_shadow,
+        "was_cut": trace.is_cut and plan.policy.action == "cut" and not plan.is_shadow,
         "checks": [
             {"signal": name, "reply": text} for name, texts in evidence.replies.items() for text in texts
         ],

@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import math
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from demur.audit.betting import claims_needed
@@ -17,6 +17,7 @@ from demur.core.errors import DataError
 TUNING_SHARE = 0.3
 MIN_ROWS = 300
 _COMFORT = 3  # times what would pass half the time, at the best threshold
+_INTACT = 0.9
 _LEAST_SHOWN = 0.1
 
 
@@ -29,6 +30,8 @@ def new_draw(folder: Folder, population: Population, rows: int, hold: timedelta)
         since=scope.since,
         held_until=scope.until + hold,
         model=population.census.model,
+        names=list(scope.names),
+        population=population.census.claims,
         setups=list(population.setups),
         profile=scope.promise.name if scope.promise else None,
         chats=population.census.chats,
@@ -46,7 +49,12 @@ def extended(folder: Folder, draw: Draw, rows: int, hold: timedelta) -> Draw:
         )
     promise = Promise(draw.profile, folder.profile(draw.profile)) if draw.profile else None
     drawn = {(claim.reply, claim.choice, claim.fragment) for claim in draw.claims}
-    claims = claims_in(folder, Scope(draw.made, draw.since, promise), draw.setups)
+    scope = Scope(draw.made, draw.since, promise, draw.names)
+    if (left := sum(1 for _ in claims_in(folder, scope, draw.setups))) < _INTACT * draw.population:
+        raise DataError(
+            f"Of the {draw.population} claims that it was drawn from, {left} are left. Draw a new sheet."
+        )
+    claims = claims_in(folder, scope, draw.setups)
     more = _first_claims(draw.name, (pair for pair in claims if (*pair[0].key, pair[1]) not in drawn), rows)
     return draw.model_copy(update={"claims": draw.claims + more, "held_until": datetime.now(UTC) + hold})
 
@@ -75,10 +83,14 @@ def _rounded(needed: float) -> int:
 
 
 def _first_claims(seed: str, claims: Iterable[tuple[Summary, int]], rows: int) -> list[DrawnClaim]:
-    places = ((*reply.key, at) for reply, at in claims)
-    ranked = ((hashlib.sha256(repr((seed, place)).encode()).hexdigest(), place) for place in places)
+    def ranked() -> Iterator[tuple[float, str, tuple[str, int], int]]:
+        for reply, at in claims:
+            digest = hashlib.sha256(repr((seed, (*reply.key, at))).encode()).hexdigest()
+            # A reply that was recorded at half the rate stands for twice the traffic.
+            yield int(digest[:13], 16) * reply.rate, digest[-12:], reply.key, at
+
     # An id starts with a letter, or a spreadsheet would take some for numbers.
     return [
-        DrawnClaim(id=f"c{digest[-12:]}", reply=reply, choice=choice, fragment=fragment)
-        for digest, (reply, choice, fragment) in heapq.nsmallest(rows, ranked)
+        DrawnClaim(id=f"c{name}", reply=reply, choice=choice, fragment=fragment)
+        for _, name, (reply, choice), fragment in heapq.nsmallest(rows, ranked())
     ]

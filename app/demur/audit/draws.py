@@ -25,9 +25,11 @@ class Draw(BaseModel, extra="forbid"):
     since: datetime | None  # where only later replies were drawn from
     held_until: datetime
     model: str
+    names: list[str]  # under which it was asked for
     setups: list[str]  # of the same weights
     profile: str | None  # if only the claims shown under that were drawn from
-    chats: int  # that the claims were drawn from, or at least that many
+    population: int  # the claims that it was drawn from
+    chats: int  # of those, or at least that many
     tuning: int  # the first claims are for tuning, and the others for the test
     claims: list[DrawnClaim]  # in the order of the draw
 

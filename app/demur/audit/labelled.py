@@ -91,6 +91,8 @@ async def _judged(sheet: Labelled, labels: Labels, engine: Engine, settings: Set
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def verdict(claim: LabelledClaim) -> Label | None:
+        if claim.id not in labels.listed or claim.label in ("can't tell", "no claim"):
+            return None  # it may have been struck for privacy
         if not claim.record or (fragment := claim.record.fragments[claim.fragment]).confidence is None:
             return None
         if not (reference := labels.references.get(claim.id) or passage_for(claim.record, fragment.text)):
@@ -101,6 +103,8 @@ async def _judged(sheet: Labelled, labels: Labels, engine: Engine, settings: Set
 
     pairs = list(zip(sheet.claims, await asyncio.gather(*map(verdict, sheet.claims)), strict=True))
     if not any(found for _, found in pairs):
+        if labels.given:
+            return sheet
         raise DataError(
             "The judge could label no row. It needs a passage, or a column `reference` in the sheet."
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,12 +15,12 @@ from demur.grading.tables import Record, read_sheet
 Label = Literal["right", "wrong", "no claim", "can't tell"]
 _SPELLINGS: dict[Label, str] = {
     "right": "right, r, correct, true, t, yes, y, ok, 1, ✓, ✔, ✅, wahr, vrai, verdadero",
-    "wrong": "wrong, w, incorrect, not correct, false, f, no, n, 0, ✗, ✘, ❌, falsch, faux, falso",
+    "wrong": "wrong, w, incorrect, not correct, false, f, no, n, 0, -1, ✗, ✘, ❌, falsch, faux, falso",
     "no claim": "no claim, not a claim, no claims, nc, n/a, not applicable",
     "can't tell": "can't tell, cannot tell, ct, ?, unsure, not sure, uncertain, unknown, unclear, "
     "don't know, idk, skip, skipped, private, struck, redacted",
 }
-_IGNORED = re.compile(r"""[\s_'’‘`"“”./!\u0301\ufffd\ufe0f\u200b-]""")
+_IGNORED = re.compile(r"""[\s_'’‘`"“”./!\u0301\ufffd\ufe0f\u200b]|(?<=[a-z])-(?=[a-z])""")
 _LABELS = {_IGNORED.sub("", word): label for label, words in _SPELLINGS.items() for word in words.split(", ")}
 _LABEL_COLUMN = re.compile(r"labels?(?:[\W_\d].*)?")  # and label_2, or "label (second opinion)"
 
@@ -29,6 +29,7 @@ _LABEL_COLUMN = re.compile(r"labels?(?:[\W_\d].*)?")  # and label_2, or "label (
 class Labels:
     draw: Draw
     given: dict[str, Label]  # by the claim's id
+    listed: Collection[str]  # the ids that are still in a sheet
     references: dict[str, str]
     disputed: int  # claims on which people differ, which count as "can't tell"
 
@@ -62,7 +63,7 @@ def read_labels(paths: Sequence[Path], draws: Sequence[Draw]) -> Labels:
     given: dict[str, Label] = {
         claim: min(each) if len(each) == 1 else "can't tell" for claim, each in firm.items()
     }
-    return Labels(draw, given, references, sum(len(each) > 1 for each in firm.values()))
+    return Labels(draw, given, set(opinions), references, sum(len(each) > 1 for each in firm.values()))
 
 
 def _labels_in(row: Record) -> set[Label]:

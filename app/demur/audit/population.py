@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from demur.audit.folder import Folder
@@ -47,11 +47,12 @@ class Scope:
     until: datetime
     since: datetime | None = None
     promise: Promise | None = None  # only those that were shown under it
+    names: Collection[str] = ()  # of the models as clients ask for them; all, if there is none
 
     def claims_of(self, reply: Summary) -> list[int]:
         if not (reply.setup and (self.since or reply.time) <= reply.time <= self.until):
             return []
-        if self.promise and not self.promise.covers(reply):
+        if (self.names and reply.name not in self.names) or (self.promise and not self.promise.covers(reply)):
             return []
         fragments = enumerate(reply.fragments)
         return [at for at, each in fragments if each.may_claim and (each.shown or not self.promise)]
@@ -97,6 +98,7 @@ class Population:
     setups: Collection[str]  # of one model's weights
     census: Census
     others: int  # claims by other weights under the same name
+    lost: int
 
     def claims(self, folder: Folder) -> Iterator[tuple[Summary, int]]:
         return claims_in(folder, self.scope, self.setups)
@@ -108,29 +110,29 @@ def claims_in(folder: Folder, scope: Scope, setups: Collection[str]) -> Iterator
             yield from ((reply, at) for at in scope.claims_of(reply))
 
 
-def survey(folder: Folder, scope: Scope, model: str | None) -> Population:
-    """Of one model, with its latest weights. Models are never pooled."""
-    weights = _Weights(folder)
+def survey(folder: Folder, scope: Scope) -> Population:
+    """Of one model, with its latest weights. Models are never pooled, and names only on request."""
+    weights, lost = _Weights(folder), 0
     counts: dict[str, Census] = {}
+    by_name: Counter[str] = Counter()
     for reply in folder.records(Summary):
-        if reply.setup and (claims := scope.claims_of(reply)):
-            counts.setdefault(weights.first_of(reply.setup), Census(reply.model, reply.time)).count(
-                reply, claims
-            )
-    by_model: Counter[str] = Counter()
-    for census in counts.values():
-        by_model[census.model] += census.claims
-    if not by_model:
+        lost += reply.lost_before
+        if reply.setup and (claims := replace(scope, names=()).claims_of(reply)):
+            by_name[reply.name] += len(claims)
+            if reply.name in (scope.names or by_name):
+                census = counts.setdefault(weights.first_of(reply.setup), Census(reply.model, reply.time))
+                census.count(reply, claims)
+    if not by_name:
         which = "that was shown under that profile's promise" if scope.promise else "to draw"
         raise DataError(f"{folder.path} holds no claim {which}. Replies under the action `off` have none.")
-    model = model or (next(iter(by_model)) if len(by_model) == 1 else None)
-    if model is None or model not in by_model:
-        listed = ", ".join(f"{name} ({claims} claims)" for name, claims in by_model.most_common())
+    names = scope.names or list(by_name)[:1]
+    is_chosen = set(names) <= set(by_name) and (scope.names or len(by_name) == 1)
+    if not is_chosen or len({census.model for census in counts.values()}) > 1:
+        listed = ", ".join(f"{name} ({claims} claims)" for name, claims in by_name.most_common())
         raise DataError(f"A sheet is for one model. Choose with --model: {listed}.")
-    first = max(
-        (name for name in counts if counts[name].model == model), key=lambda name: counts[name].latest
-    )
-    return Population(scope, weights.alike[first], counts[first], by_model[model] - counts[first].claims)
+    first = max(counts, key=lambda name: counts[name].latest)
+    others = sum(census.claims for name, census in counts.items() if name != first)
+    return Population(replace(scope, names=names), weights.alike[first], counts[first], others, lost)
 
 
 class _Weights:

@@ -1,4 +1,4 @@
-"""One choice of a served reply, as it is stored. docs/audit-format.md describes it.
+"""One choice of a served reply, as it is stored. docs/audit.md describes it.
 
 A change needs a new FORMAT, and must still read the old one.
 """
@@ -97,7 +97,10 @@ class Summary(Heading):
 
     thread: str | None  # stands in for `chat`, from a chat's second turn
     lost_before: int = 0  # records that this writer lost since its last one
+    rate: float = 1  # of the requests that were being recorded
+    is_raw: bool = False  # its prompt was
     model: str  # the engine's
+    asked_model: str | None
     setup: str | None  # None if the engine was gone before its fingerprint was taken
     profile: str | None
     policy: RecordedPolicy
@@ -113,9 +116,17 @@ class Summary(Heading):
     def key(self) -> tuple[str, int]:
         return self.id, self.choice
 
+    @property
+    def name(self) -> str:
+        """Named models on one engine model have traffic of their own."""
+        return self.asked_model or self.model
+
+    @property
+    def could_be_cut(self) -> bool:
+        return self.policy.action == "cut" and not self.shadow
+
 
 class Record(Summary, ser_json_inf_nan="strings"):
-    asked_model: str | None
     messages: list[Message]
     passages: list[str]
     system: str  # a digest of the system prompt

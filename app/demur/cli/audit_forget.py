@@ -30,6 +30,8 @@ def forget(
     """Erase a user's, a chat's or the old records, whether or not a gateway runs."""
     if sum(map(bool, (user, chat, older_than, expired))) != 1:
         raise ConfigError("Say what to erase, with one of --user, --chat, --older-than and --expired.")
+    if older_than and older_than > datetime.now(UTC):
+        raise ConfigError("--older-than: that is in the future. To erase everything, give 0d.")
     folder = Folder.open(record)
     with faults_of(record):
         if name := user or chat:

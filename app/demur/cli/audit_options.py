@@ -10,8 +10,9 @@ from typer import Argument, BadParameter, Option
 from demur.audit.folder import digest_of
 from demur.config.profiles import read_profile
 
-_AGO = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([mhdw])")
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+# Not "m": taking months for minutes would erase everything.
+_AGO = re.compile(r"(\d{1,5}(?:\.\d+)?) ?(min|h|d|w)")
+_UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def a_time(text: str) -> datetime:
@@ -22,7 +23,7 @@ def a_time(text: str) -> datetime:
             raise ValueError
         time = datetime.fromisoformat(text.strip())
     except ValueError:
-        raise BadParameter(f"{text!r} must be like 7d, 12h, 30m, 2027-01-31 or 2027-01-31T14:00") from None
+        raise BadParameter(f"{text!r} must be like 7d, 12h, 30min, 2027-01-31 or 2027-01-31T14:00") from None
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 

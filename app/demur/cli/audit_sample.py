@@ -31,7 +31,13 @@ def sample(
     profile: Annotated[
         Path | None, Option(metavar="FILE", help="For `audit check`: only claims that this profile showed.")
     ] = None,
-    model: Annotated[str | None, Option(help="The engine's model, where the record has several.")] = None,
+    models: Annotated[
+        list[str] | None,
+        Option(
+            "--model",
+            help="As clients ask for it, if there are several. Repeat it to pool names of one model.",
+        ),
+    ] = None,
     since: audit_options.Since = None,
     more: Annotated[
         bool, Option("--more", help="Continue the last draw, with a sheet of further rows.")
@@ -40,13 +46,15 @@ def sample(
 ) -> None:
     """Draw recorded claims into a sheet for people to label."""
     folder, hold = Folder.open(record), timedelta(days=hold_days)
+    if out.suffix.lower() not in (".csv", ".xlsx"):
+        raise ConfigError(f"--out: {out} must end in .csv or .xlsx.")
     if out.exists():
         raise ConfigError(f"--out: {out} exists, and may hold labels. Name another file.")
     if record.resolve() in out.resolve().parents:
         raise ConfigError("--out: keep the sheet outside the record, where `forget` could not erase from it.")
     require_writable(out, record)
     if more:
-        if max_error or profile or model or since:
+        if max_error or profile or models or since:
             raise ConfigError(
                 "--more continues the last draw as it was made. It takes only --rows and --out."
             )
@@ -55,7 +63,7 @@ def sample(
         earlier = len(draws[-1].claims)
         draw = drawing.extended(folder, draws[-1], rows or _USUAL_ROWS // 2, hold)
     else:
-        population = survey(folder, Scope(datetime.now(UTC), since, _promise(folder, profile)), model)
+        population = survey(folder, Scope(datetime.now(UTC), since, _promise(folder, profile), models or ()))
         earlier, draw = (
             0,
             drawing.new_draw(folder, population, _rows(population, rows, max_error, delta), hold),
@@ -81,7 +89,9 @@ def _promise(folder: Folder, profile: Path | None) -> Promise | None:
 def _rows(population: Population, asked: int | None, max_error: float | None, delta: float) -> int:
     census, promise = population.census, population.scope.promise
     chats = f"{census.chats}{' or more' * (census.chats >= 2 * MAX_ROWS)} chats"
-    print(f"{census.model}: {census.claims} claims in {chats}.")
+    print(f"{', '.join(population.scope.names)}: {census.claims} claims in {chats}.")
+    if population.lost:
+        print(f"{population.lost} records were lost, so their traffic is not in the draw.")
     if population.others:
         print(f"Left out: {population.others} claims by earlier weights under that name.")
     if promise and promise.profile.certificate:

@@ -118,8 +118,11 @@ async def _from_record(record: Path, labels: Sequence[Path], settings: Settings,
     sheet = await labelled(folder, labels, settings)
     print(sheet.described())
     records = [claim.record for claim in sheet.claims if claim.record]
-    if cut := sum(each.was_cut for each in records):
-        print(f"Left out of the fit: {cut} rows of replies that were cut. In the test they count as wrong.")
+    if cut := sum(each.could_be_cut if goal.max_error else each.was_cut for each in records):
+        print(
+            f"Left out: {cut} rows of replies that "
+            f"{'were served under `cut`' if goal.max_error else 'were cut'}."
+        )
     # The action that is set, or else the one that the record was served with.
     actions = [
         settings.action,

@@ -68,9 +68,10 @@ class DrawnClaims:
     shown: Flags  # with a row for each threshold, strictest first
     outcomes: Sequence[betting.Outcome]
     tuning: int  # how many of them, from the first
+    is_checked: Flags | bool = True  # or of a reply that was skipped
 
     def tallies(self) -> Tallies:
-        shown = self.shown[:, : self.tuning].astype(np.int64)
+        shown = (self.shown & self.is_checked)[:, : self.tuning].astype(np.int64)
         is_wrong = np.array([outcome != "right" for outcome in self.outcomes[: self.tuning]])
         return Tallies(shown, shown * is_wrong, np.ones_like(shown), np.arange(self.tuning))
 
@@ -79,10 +80,12 @@ class DrawnClaims:
         return plan_trial(self.tallies(), max_error, delta, test_units=1)
 
     def loosest_passing(self, max_error: float, delta: float) -> int | None:
+        """It must pass without the skipped replies too, which an operator may come to refuse."""
         passing = None
         for at in range(self.trial(max_error, delta).start, len(self.shown)):
-            tested = list(compress(self.outcomes[self.tuning :], self.shown[at, self.tuning :]))
-            if not betting.is_at_most(tested, max_error, delta):
+            parts = (shown[self.tuning :] for shown in (self.shown[at], self.shown[at] & self.is_checked))
+            tested = (list(compress(self.outcomes[self.tuning :], part)) for part in parts)
+            if not all(betting.is_at_most(outcomes, max_error, delta) for outcomes in tested):
                 break
             passing = at
         return passing

@@ -30,6 +30,7 @@ class _Row:
     outcome: Outcome
     fragment: int = 0
     rated: Sequence[Rated] | None = None  # of its reply. None if no threshold can withhold it
+    is_skipped: bool = False
 
     @property
     def confidence(self) -> float | None:
@@ -51,14 +52,15 @@ async def calibrate_from_record(
 ) -> Profile:
     """`served` has the action."""
     _require_fit(sheet, goal)
-    profile = await _fitted(sheet, setups, goal, served)
-    tuning, test = [
-        [await _row(claim, profile) for claim in part if claim.label != "no claim"]
+    parts = [
+        [claim for claim in part if claim.label != "no claim" and not _is_left_out(claim, goal)]
         for part in (sheet.claims[: sheet.draw.tuning], sheet.claims[sheet.draw.tuning :])
     ]
+    profile = await _fitted(parts, setups, goal, served)
+    tuning, test = [[await _row(claim, profile) for claim in part] for part in parts]
     grid = grid_over([row.confidence for row in tuning if row.confidence is not None], served)
     if goal.max_error:
-        fitted, part = _certified(tuning, test, grid, goal), test
+        fitted, part = _certified(sheet, tuning, test, grid, goal), test
         profile.certificate = Certificate(
             max_error=goal.max_error,
             delta=goal.delta,
@@ -103,6 +105,11 @@ def _require_fit(sheet: Labelled, goal: Goal) -> None:
             "certificate "
             "needs twice as many chats as rows. Record more traffic, or draw fewer rows."
         )
+    if goal.max_error and {_is_left_out(claim, goal) for claim in sheet.claims if claim.record} == {True}:
+        raise NotCertifiedError(
+            f"{goal.refusal()}\nThese replies were served under `cut`, which kept the rest of a doubtful one "
+            "from being written. Record a shadow trial."
+        )
     if goal.max_error and len(sheet.claims) <= draw.tuning:
         raise NotCertifiedError(
             f"{goal.refusal()}\nThe sheet's first {draw.tuning} rows are for tuning, and no later one "
@@ -110,18 +117,25 @@ def _require_fit(sheet: Labelled, goal: Goal) -> None:
         )
 
 
-async def _fitted(sheet: Labelled, setups: Sequence[Setup], goal: Goal, served: Fitted) -> Profile:
+def _is_left_out(claim: LabelledClaim, goal: Goal) -> bool:
+    """What followed a cut was never written, and a looser threshold would show it. The replies that escaped
+    the cut are the confident ones, so they cannot stand for the others in a certificate."""
+    return bool(claim.record and (claim.record.could_be_cut if goal.max_error else claim.record.was_cut))
+
+
+async def _fitted(
+    parts: Sequence[list[LabelledClaim]], setups: Sequence[Setup], goal: Goal, served: Fitted
+) -> Profile:
     """With its threshold still to be chosen."""
     identity = require_telling(setups[0].model)
-    whole = [claim for claim in sheet.claims if claim.record and not claim.record.was_cut]
-    records = [claim.record for claim in whole if claim.record]
+    tuning, test = parts
+    records = [claim.record for claim in tuning + test if claim.record]
     signals = recorded_signals(records, setups)
     if missing := set(goal.signals or ()) - set(signals):
         raise DataError(
             f"`{min(missing)}` was not recorded for every fragment. Run a shadow trial with that method."
         )
-    tuning_ids = {claim.id for claim in sheet.claims[: sheet.draw.tuning]}
-    tuning = [claim for claim in whole if claim.id in tuning_ids or not goal.max_error]
+    tuning = tuning if goal.max_error else tuning + test
     model = await fit_to_record(tuning, signals if goal.signals is None else goal.signals, setups[0])
     return Profile(
         format=FORMAT,
@@ -132,6 +146,7 @@ async def _fitted(sheet: Labelled, setups: Sequence[Setup], goal: Goal, served: 
         policy=served,
         traffic=Traffic(
             system=None,
+            raw_prompts=shared([record.is_raw for record in records]),
             system_digest=shared([record.system for record in records]),
             sampling=shared([sampling_of(record.params) for record in records]),
         ),
@@ -141,11 +156,10 @@ async def _fitted(sheet: Labelled, setups: Sequence[Setup], goal: Goal, served: 
 
 async def _row(claim: LabelledClaim, profile: Profile) -> _Row:
     record = claim.record
-    # What followed a cut was never written, and a looser threshold would show it.
-    if not record or record.was_cut:
+    if not record:
         return _Row("unknown")
-    if record.skip:
-        return _Row(claim.outcome)
+    if record.skip or (record.report and record.report.status == "skipped"):
+        return _Row(claim.outcome, is_skipped=True)
     reading = replace(policy_of(record), action="annotate", method="profile", fitted=profile.policy)
     rated = (await replayed(record, profile, reading)).rated or ()
     # Under this profile, an adapter's abstention stands.
@@ -157,18 +171,26 @@ def _shown(rows: Sequence[_Row], fitted: Fitted) -> list[Outcome]:
     return [row.outcome for row in rows if row.is_shown(fitted)]
 
 
-def _certified(tuning: Sequence[_Row], test: Sequence[_Row], grid: Sequence[Fitted], goal: Goal) -> Fitted:
+def _certified(
+    sheet: Labelled, tuning: Sequence[_Row], test: Sequence[_Row], grid: Sequence[Fitted], goal: Goal
+) -> Fitted:
     assert goal.max_error
     rows = [*tuning, *test]
     shown = np.array([[row.is_shown(fitted) for row in rows] for fitted in grid])
-    claims = DrawnClaims(shown, [row.outcome for row in rows], len(tuning))
+    claims = DrawnClaims(
+        shown, [row.outcome for row in rows], len(tuning), ~np.array([row.is_skipped for row in rows])
+    )
     if (passing := claims.loosest_passing(goal.max_error, goal.delta)) is not None:
         return grid[passing]
     trial = claims.trial(goal.max_error, goal.delta)
     advice = goal.advice(claims.tallies(), trial, max(len(test), 1), len(rows), "labels")
     if unknown := sum(row.outcome == "unknown" for row in test):
-        advice += (
-            f"\n{unknown} test rows count as wrong: they are blank, can't tell, erased or of a reply "
-            "that was cut."
-        )
-    raise NotCertifiedError(f"{advice}\n`demur audit sample --more` adds rows to this draw.")
+        advice += f"\n{unknown} test rows count as wrong: they are blank, can't tell or erased."
+    draw = sheet.draw
+    if left := len(draw.claims) - len(sheet.claims):
+        advice += f"\nLabel the remaining {left} rows, and run this again."
+    elif room := draw.chats // 2 - len(draw.claims):
+        advice += f"\n`demur audit sample --more` can add up to {room} rows to this draw."
+    else:
+        advice += "\nThis record bears no more rows. Record more traffic, and draw a new sheet."
+    raise NotCertifiedError(advice)

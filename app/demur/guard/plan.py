@@ -76,8 +76,8 @@ def make_plan(
     if match and policy.method == "profile":
         profile = match.profile
         notes += (*match.notes, *departures(profile, policy, generation.messages, generation.params))
-        if request.prompt is not None:
-            notes.append("raw_prompt")
+        if profile.traffic.raw_prompts not in (None, request.prompt is not None):
+            notes.append("other_route")
         if "grounding" in profile.signals and not passages:
             notes.append("no_passages")
     question = read_question(request.messages, prefill_of(request) or "")

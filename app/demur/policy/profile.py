@@ -78,6 +78,7 @@ class Traffic(_Part):
     system: str | None  # empty if no prompt had one
     system_digest: str | None = None  # in its place, where it came from users
     sampling: JsonObject | None
+    raw_prompts: bool | None = False
 
 
 class Agreement(_Part):

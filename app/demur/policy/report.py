@@ -17,7 +17,7 @@ Note = Literal[
     "other_system_prompt",
     "other_sampling",
     "other_prompts",
-    "raw_prompt",
+    "other_route",
     "other_model",
     "too_many_claims",
 ]
