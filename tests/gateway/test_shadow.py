@@ -33,11 +33,13 @@ def test_each_token_comes_at_once(configured, vllm):
         assert [next(stream).choices[0].delta.content for _ in range(4)] == ["", "It", " is", " by"]
 
 
-@pytest.mark.parametrize("fault", ["no logprobs", "the check fails", "JSON"])
+@pytest.mark.parametrize("fault", ["no logprobs", "the check fails", "the probes fail", "JSON"])
 def test_no_check_fails_the_reply(configured, vllm, fault):
     text = '{"by": "Jack"}' if fault == "JSON" else text_of(STONER)
     plain = [chunk({"content": text}), *ending()]
     vllm.reply = lambda body: Response(status_code=500) if "max_tokens" in body else plain
+    if fault == "the probes fail":
+        vllm.probe_reply = Response(status_code=500)
     method = "p_true" if fault == "the check fails" else "logprob"
     with configured(shadow=True, audit=RECORD, method=method, on_skip="error") as client:
         assert client.chat.completions.create(**chat_body()).choices[0].message.content == text

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from demur.config.routes import Route
 from demur.config.settings import Settings
-from demur.core.errors import CheckError
+from demur.core.errors import CheckError, EngineError
 from demur.core.prompts import Prompts
 from demur.engines.opening import Engines
 from demur.engines.probe import LogprobProbes
@@ -106,8 +106,13 @@ class Guard:
         if skip and not (skip == "not_factual" and plan.turns_dial):
             return plan, self._engine.generate(generation)
 
-        # Costly methods want logprobs too, for when their budget is spent.
-        if not (fault := await self.probe(generation.model)):
+        try:
+            fault = await self.probe(generation.model)
+        except EngineError as error:
+            if not plan.is_shadow:
+                raise
+            fault = error.own_words
+        if not fault:  # costly methods want logprobs too, for when their budget is spent
             generation = replace(generation, top_logprobs=max(TOP_LOGPROBS, request.top_logprobs or 0))
         elif not skip and self.signals.need_logprobs(plan.policy.method, plan.profile):
             traced.fault = fault

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from demur.config.profiles import SHIPPED_DEFAULT, read_profile
 from demur.config.settings import Settings
-from demur.core.errors import ConfigError
+from demur.core.errors import ConfigError, EngineError
 from demur.core.prompts import Prompts
 from demur.engines.fingerprint import is_identical
 from demur.engines.opening import Engines
@@ -67,8 +67,13 @@ class Profiles:
             life = await self._engines.life() if self.loaded[path].certificate else 0
             is_stale = age >= self._settings.probe_interval or life != standing.life
             if age == math.inf or (is_in_use and is_stale):
-                await self._probe(model, path, standing, is_in_use=is_in_use)
-                standing.life = life
+                try:
+                    await self._probe(model, path, standing, is_in_use=is_in_use)
+                    standing.life = life
+                except EngineError:
+                    if not self._settings.shadow:
+                        raise
+                    standing.is_same = False
         if not (given or standing.was_ever_same):
             return None
         notes: list[Note] = [] if standing.is_same else ["other_model"]
