@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from tempfile import TemporaryDirectory
 
 import aiohttp
 
@@ -15,8 +16,18 @@ MAX_MB = 300
 
 
 async def measure() -> None:
-    heading(f"{STREAMS:,} open streams of {TOKENS} tokens, a token every {PACE_MS} ms")
-    async with servers.scripted_engine() as engine, servers.demur(engine.url) as gateway, session() as http:
+    await _measure()
+    with TemporaryDirectory() as record:
+        await _measure("--audit", record)
+
+
+async def _measure(*flags: str) -> None:
+    heading(" ".join((f"{STREAMS:,} open streams of {TOKENS} tokens, one every {PACE_MS} ms", *flags[:1])))
+    async with (
+        servers.scripted_engine() as engine,
+        servers.demur(engine.url, *flags) as gateway,
+        session() as http,
+    ):
         alone = await ask(http, gateway.url, body_of(f"#0 {QUESTION}", TOKENS))
         idle = peak = gateway.process.memory_info().rss
         bodies = [body_of(f"#{n} (every {PACE_MS} ms) {QUESTION}", TOKENS) for n in range(STREAMS)]
@@ -30,7 +41,8 @@ async def measure() -> None:
     row("Open at once", f"{most_open:,}: {verdict(most_open == STREAMS)}")
     row("Lost or crossed", f"{STREAMS - right}: {verdict(right == STREAMS)}")
     memory = f"{peak / 1e6:.0f} MB ({idle / 1e6:.0f} MB idle)"
-    row("Peak resident memory", f"{memory}, under {MAX_MB}: {verdict(peak / 1e6 < MAX_MB)}")
+    target = "" if flags else f", under {MAX_MB}: {verdict(peak / 1e6 < MAX_MB)}"
+    row("Peak resident memory", memory + target)
 
 
 def _text(reply: Reply | BaseException) -> str | None:

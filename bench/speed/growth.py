@@ -4,7 +4,6 @@ import time
 import tracemalloc
 from contextlib import aclosing
 from functools import partial
-from itertools import islice
 
 import httpx2
 
@@ -17,13 +16,13 @@ from demur.guard.guard import Guard
 from . import servers
 from .client import body_of
 from .figures import heading, in_turns, ratio, row, spread
-from .script import QUESTION, steps
+from .script import QUESTION, prose
 
 CPU_SECONDS = 0.3  # at least, for each figure
 
 
 def _prompted(tokens: int) -> JsonObject:
-    return body_of("".join(step[0][0] for step in islice(steps(seed=1), tokens)) + f"\n\n{QUESTION}", 20)
+    return body_of(f"{prose(tokens)}\n\n{QUESTION}", 20)
 
 
 async def compare(rounds: int) -> None:

@@ -15,6 +15,7 @@ from demur.signals.logprob import TOP_LOGPROBS
 from . import servers
 from .client import Reply, ask, body_of, session
 from .figures import heading, in_turns, ratio, row, spread
+from .script import QUESTION, prose
 
 TOKENS = 64
 SUBJECTS = [
@@ -28,6 +29,8 @@ SUBJECTS = [
     "penicillin",
 ]
 QUESTIONS = [f"Tell me about {subject}." for subject in SUBJECTS]
+# An earlier turn, long enough to fill blocks of the prefix cache.
+HISTORY = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": prose(300)}]
 METHODS = ("taa", "p_true", "consistency")
 
 
@@ -98,8 +101,10 @@ async def _batch(
 ) -> Batch:
     # With `min_tokens`, every side writes as much, however its batch happens to round.
     fields = {"model": model, "min_tokens": TOKENS} | side.fields
+    chats = [[*HISTORY, {"role": "user", "content": question}] for question in questions]
+    bodies = [body_of("", TOKENS) | {"messages": chat} | fields for chat in chats]
     before, began = await _counts(http, vllm), time.perf_counter()
-    replies = await asyncio.gather(*(ask(http, side.url, body_of(q, TOKENS) | fields) for q in questions))
+    replies = await asyncio.gather(*(ask(http, side.url, body) for body in bodies))
     seconds, after = time.perf_counter() - began, await _counts(http, vllm)
     assert all(reply.text for reply in replies)
     return Batch(seconds, replies, {name: after[name] - before[name] for name in after})

@@ -4,6 +4,7 @@ import math
 import random
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 QUESTION = "Tell me about the river Arle and the towns along it."
 Step = list[tuple[str, float]]  # the token that was written and then its rivals, each with its logprob
@@ -47,3 +48,7 @@ def steps(seed: int) -> Iterator[Step]:
             others = rng.sample([f" {word}" for word in _RIVALS if f" {word}" != text], 19)
             rivals = [(rival, math.log((1 - probability) / 3**rank)) for rank, rival in enumerate(others, 1)]
             yield [(text, math.log(probability)), *rivals]
+
+
+def prose(tokens: int) -> str:
+    return "".join(step[0][0] for step in islice(steps(seed=1), tokens))
