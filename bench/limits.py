@@ -72,6 +72,7 @@ CASES: dict[str, tuple[str, Callable[[], JsonObject | bytes]]] = {
     "at: special tokens": (CHAT, lambda: chat(("tool", long("<|ab|>")))),
     "at: source tags": (CHAT, lambda: chat(("system", long("<source>a</source>")), ("user", "Who?"))),
     "at: a raw prompt": (RAW, lambda: {"prompt": long(PROSE)}),
+    "at: raw prompts": (RAW, lambda: {"prompt": [long("is ", MAX_TEXT // MAX_CHOICES)] * MAX_CHOICES}),
     "at: marked prose": (CHAT, lambda: marked(long(PROSE))),
     "at: marked lines": (CHAT, lambda: marked(long("\n"))),
     "at: marked turns": (

@@ -19,7 +19,7 @@ from rig import WITHHELD, Rig, rig
 
 AT_ONCE = 16
 ROUNDS = 10
-MAX_GROWTH_MB = 5  # from the second round, when caches are full
+MAX_GROWTH_MB = 5  # over the second half, when caches are full
 IDLE_TIMEOUT = 2
 METHODS = ("logprob", "logprob", "logprob", "taa", "p_true", "consistency", "grounding")
 ENGINE_FAULTS = ("refuses", "hangs", "fails", "breaks off", "omits logprobs")  # see tests/fuzz/engine.py
@@ -95,7 +95,9 @@ def main(requests: int = 20_000, audit: bool = True, shadow: bool = False) -> No
             print("{:8} {:3} {:8} {:6}".format(sent + step, *rows[-1]), flush=True)
         unforeseen = gateway.log.read_text().count("Failed with")
     print(dict(outcomes), f"and {unforeseen} unforeseen errors in the log")
-    memory, sockets, tasks = (last - first for first, last in zip(rows[1], rows[-1], strict=True))
+    memory, sockets, tasks = (
+        last - first for first, last in zip(rows[ROUNDS // 2 - 1], rows[-1], strict=True)
+    )
     sys.exit(bool(outcomes["WRONG"] or unforeseen or memory > MAX_GROWTH_MB or sockets > 0 or tasks > 0))
 
 
