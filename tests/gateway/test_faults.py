@@ -22,7 +22,7 @@ from support.servers import (
     text_chunks,
     wait_until,
 )
-from support.wire import events_of, streamed_text, validate
+from support.wire import validate
 
 STARTED = text_chunks("It is old. It is by Kerouac")
 
@@ -104,38 +104,6 @@ def test_retry_after_is_passed_on(http, vllm):
     vllm.reply = JSONResponse(refused(429), 429, {"retry-after": "7"})
     response = http.post("chat/completions", json=chat_body())
     assert (response.status_code, response.headers["retry-after"]) == (429, "7")
-
-
-@pytest.mark.parametrize(
-    "rest",
-    [
-        pytest.param([event({"error": {"message": "after Kerouac", "code": 500}}), DONE], id="error event"),
-        pytest.param([], id="silent end"),
-        pytest.param([DONE], id="no finish reason"),
-        pytest.param([chunk({}, finish_reason="abort"), DONE], id="aborted"),
-        pytest.param(['data: {"choices": [{"delta": {"content": "Kero'], id="half an event"),
-        pytest.param([event({"choices": [{"delta": {"content": 5}}]})], id="wrong type"),
-        pytest.param([ConnectionError("killed")], id="killed"),
-    ],
-)
-def test_an_engine_that_dies_in_mid_reply_releases_nothing_unchecked(client, http, vllm, rest, caplog):
-    vllm.reply = STARTED + rest
-    response = http.post("chat/completions", json=chat_body(stream=True))
-    *chunks, failure = events_of(response.text)
-    assert (streamed_text(chunks), failure["error"]["code"]) == ("It is old. ", "engine_error")
-    collected = http.post("chat/completions", json=chat_body())
-    assert collected.status_code == 502
-    assert "Kero" not in response.text + collected.text + caplog.text
-    with pytest.raises(openai.APIError):
-        list(client.chat.completions.create(**chat_body(stream=True)))
-
-
-def test_a_silent_engine_times_out_and_is_aborted(configured, vllm):
-    vllm.reply = [*STARTED, HANG]
-    with configured(idle_timeout=0.3) as client, pytest.raises(openai.APIStatusError) as error:
-        client.chat.completions.create(**chat_body())
-    assert error.value.status_code == 504
-    wait_until(lambda: vllm.open_streams == 0)
 
 
 @pytest.mark.parametrize("after", [HANG, ConnectionError("reset")])

@@ -109,7 +109,6 @@ def test_an_error_repeats_little_of_a_long_key(http):
     assert (response.status_code, len(response.text) < 2000) == (400, True)
 
 
-@pytest.mark.xfail(strict=True, reason="the chunk reader passes these on unread")
 @pytest.mark.parametrize("usage", [7, {"prompt_tokens": "x"}, {"a": 1}], ids=range(3))
 def test_usage_that_is_no_count_leaves_the_reply_whole(http, vllm, usage):
     vllm.reply = [*text_chunks(STONER), ending()[0], event({"choices": [], "usage": usage}), DONE]
@@ -117,7 +116,6 @@ def test_usage_that_is_no_count_leaves_the_reply_whole(http, vllm, usage):
     assert (response.status_code, "usage" in response.json()) == (200, False)
 
 
-@pytest.mark.xfail(strict=True, reason="the chunk reader passes these on unread")
 @pytest.mark.parametrize(
     "odd",
     [

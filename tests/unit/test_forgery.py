@@ -48,7 +48,6 @@ def sent(**options):
     return str(engine.requests[0])
 
 
-@pytest.mark.xfail(strict=True, reason="the guard does not call without_special_tokens yet")
 @pytest.mark.parametrize("action", ["mask", "cut", "drop"])
 def test_no_typed_token_reaches_the_engine_under_a_policy_that_enforces(action):
     assert ("<|im_" in sent(action=action), "< |im_end|>" in sent(action=action)) == (False, True)

@@ -88,7 +88,6 @@ def test_grounding_marks_no_claim_because_its_evidence_is_an_image(turns, passag
     assert (release.report.status, release.report.method) == ("checked", "logprob")
 
 
-@pytest.mark.xfail(strict=True, reason="the plan gives `no_passages` for both")
 def test_the_report_says_that_an_image_kept_grounding_out():
     release = guarded(REPLY, [{"role": "user", "content": [SOURCE, IMAGE]}], method="grounding")
     assert release.report.reason == "has_media"

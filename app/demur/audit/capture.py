@@ -78,10 +78,11 @@ def records_of(
         },
         "marker": plan.settings.marker,
     }
+    replies = ("".join(delta.text for delta in trace.deltas or ()) for trace in traced.choices)
+    passages = capped_passages(plan.passages, "\n".join(replies))
     for index, trace in enumerate(traced.choices, first_choice):
         if trace.deltas:
             reply = _reply(trace, plan) | _tokens(trace.deltas)
-            passages = capped_passages(plan.passages, reply["text"])
             fragments = [] if traced.skip == "off" else _fragments(trace, plan, is_skipped=bool(traced.skip))
             yield Record(**shared, **reply, choice=index, passages=passages, fragments=fragments)
 

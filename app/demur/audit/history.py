@@ -6,18 +6,13 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 
 from demur.core.json import JsonObject
-from demur.core.messages import Message, is_system, text_of
+from demur.core.messages import Message, is_system, shortened, text_of
 from demur.text.passages import Pieces
 
 MAX_TURNS = 12
 MAX_TURN = 4_000  # characters
 MAX_HISTORY = 16_000
 MAX_PASSAGES = 16_000
-
-
-def shortened(text: str, length: int) -> str:
-    """Its start and its end, since a question stands at one of them."""
-    return text if len(text) <= length else f"{text[: length // 2]} […] {text[-(length // 2) :]}"
 
 
 def capped_messages(messages: Sequence[Message]) -> list[Message]:

@@ -1,14 +1,16 @@
 """The gateway's side of the record."""
 
+import asyncio
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from pydantic import BaseModel
 
 from demur.audit.capture import Origin, records_of
 from demur.audit.folder import Folder, Part, digest_of
-from demur.audit.record import Setup
+from demur.audit.history import MAX_PASSAGES
+from demur.audit.record import Record, Setup
 from demur.audit.writer import Entry, Writer
 from demur.guard.guard import Guard
 from demur.guard.trace import ReplyTrace
@@ -51,7 +53,10 @@ class Recorder:
             setup = self._referred(refers_to, "setups", await self._setup(traced.plan.generation.model))
             profile = self._referred(refers_to, "profiles", traced.plan.profile)
             hashes = [*users, origin.chat] if origin.chat else users
-            for record in records_of(traced, origin, first_choice, setup, profile):
+            records: Iterable[Record] = records_of(traced, origin, first_choice, setup, profile)
+            if sum(map(len, traced.plan.passages)) > MAX_PASSAGES:  # they are slow to search
+                records = await asyncio.to_thread(list, records)
+            for record in records:
                 self.writer.put(Entry(f"{record.model_dump_json()}\n".encode(), asked_at, hashes, refers_to))
             first_choice += len(traced.choices)
 

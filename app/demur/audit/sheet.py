@@ -9,12 +9,11 @@ from pathlib import Path
 from demur.audit.draws import DrawnClaim
 from demur.audit.finding import with_ids
 from demur.audit.folder import Folder
-from demur.audit.history import shortened
 from demur.audit.private import replacing
 from demur.audit.record import Record
-from demur.core.messages import is_system, text_of
+from demur.core.messages import is_system, shortened, text_of
 from demur.guard.history import without_markers
-from demur.text.passages import Pieces
+from demur.text.passages import Pieces, beside_sources
 
 _WIDTHS = {"id": 15, "question": 50, "context": 60, "claim": 45, "passage": 50, "label": 14}
 _LABELS = "right,wrong,no claim,can't tell"
@@ -53,8 +52,7 @@ def question_of(record: Record) -> str:
         f"{turn['role'].capitalize()}: {shortened(text_of(turn), _MAX_EARLIER_TURN)}"
         for turn in turns[:asked][-_EARLIER_TURNS:]
     ]
-    question = shortened(text_of(turns[asked]).rpartition("</source>")[2].strip(), _MAX_QUESTION)
-    question = question or shortened(text_of(turns[asked]).partition("<source")[0].strip(), _MAX_QUESTION)
+    question = shortened(beside_sources(text_of(turns[asked])), _MAX_QUESTION)
     return "\n".join([*earlier, f"User: {question}"]) if earlier else question
 
 

@@ -17,7 +17,6 @@ from demur.audit.betting import Standing
 from demur.audit.drift import MIN_REPLIES, Spread, drift_from
 from demur.audit.finding import with_ids
 from demur.audit.folder import Folder
-from demur.audit.history import shortened
 from demur.audit.labelled import Labelled, labelled
 from demur.audit.overview import LATEST, Overview, Served, Traffic, margins_of, overview_of
 from demur.audit.record import Summary
@@ -27,7 +26,7 @@ from demur.cli import audit_options, options, run_options
 from demur.cli.output import plain
 from demur.config.loading import load_settings
 from demur.core.errors import DataError
-from demur.core.messages import last_user_text
+from demur.core.messages import last_user_text, shortened
 from demur.policy.profile import Profile
 
 _VERDICTS: dict[Standing, tuple[str, int]] = {

@@ -13,13 +13,12 @@ from typer import Argument, Option
 
 from demur.audit.finding import Query, latest
 from demur.audit.folder import Folder
-from demur.audit.history import shortened
 from demur.audit.record import Record, RecordedFragment, RecordedSpan
 from demur.audit.replaying import decides_alike, policy_of, replayed
 from demur.cli import audit_options
 from demur.cli.output import plain
 from demur.core.errors import DataError
-from demur.core.messages import last_user_text
+from demur.core.messages import last_user_text, shortened
 from demur.guard.trace import Rated
 
 

@@ -1,4 +1,4 @@
-"""Each model's fingerprint, taken again now and then and after an outage. Weights change under a name."""
+"""Each model's fingerprint, taken again now and then and after a restart. Weights change under a name."""
 
 import asyncio
 import math
@@ -19,6 +19,7 @@ from demur.policy.fingerprint import Identity
 class _Taken:
     identity: Identity | None = None
     at: float = -math.inf
+    life: int = 0  # of the engines, before it was taken
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -44,10 +45,11 @@ class Fingerprints:
         """While the engine is away, the last one: that is what wrote the reply."""
         taken, asked_at = self._taken[id(engine), model], time.monotonic()
         async with taken.lock:
-            if asked_at - taken.at >= self._settings.probe_interval:
+            life = await self._engines.life()
+            if asked_at - taken.at >= self._settings.probe_interval or life != taken.life:
                 with suppress(DemurError):
                     fresh = await identify(engine, model)
                     if not (taken.identity and taken.identity.is_same_model(fresh)):
                         taken.identity = fresh
-                    taken.at = time.monotonic()
+                    taken.at, taken.life = time.monotonic(), life
         return taken.identity

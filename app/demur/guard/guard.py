@@ -14,7 +14,7 @@ from demur.engines.protocol import EngineEvent, Generation, ReplyInfo
 from demur.guard.catalog import Catalog
 from demur.guard.choice import ChoiceGuard, Release
 from demur.guard.dial import Dial
-from demur.guard.history import without_dead_ends, without_markers, without_reports
+from demur.guard.history import without_dead_ends, without_markers, without_reports, without_special_tokens
 from demur.guard.plan import Plan, is_shadowed, make_plan, skip_reason
 from demur.guard.replay import replay
 from demur.guard.requests import GuardRequest, prefill_of
@@ -146,7 +146,7 @@ class Guard:
             earlier = len(messages) - (prefill_of(request) is not None)
             messages[:earlier] = without_markers(messages[:earlier], self.settings.marker)
         may_stop_early = policy.action == "cut" or bool(policy.halt and policy.enforces)
-        return Generation(
+        generation = Generation(
             model=route.engine_model,
             messages=messages,
             params=route.with_defaults(request.params),
@@ -154,3 +154,4 @@ class Guard:
             running_usage=may_stop_early and not is_untouched,
             prompt=request.prompt,
         )
+        return without_special_tokens(generation) if policy.enforces and not is_untouched else generation

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from demur.config.routes import Route
 from demur.config.settings import Settings
 from demur.core.errors import RequestError
+from demur.core.messages import has_media
 from demur.engines.protocol import Generation
 from demur.guard.history import has_markers
 from demur.guard.profiles import Match
@@ -70,16 +71,17 @@ def make_plan(
 ) -> Plan:
     policy, profile, passages = route.policy, None, passages_of(request)
     notes: list[Note] = []
+    lack: Note = "has_media" if has_media(request.messages) else "no_passages"
     if policy.method == "grounding" and not passages:
         policy = route.ungrounded
-        notes.append("no_passages")
+        notes.append(lack)
     if match and policy.method == "profile":
         profile = match.profile
         notes += (*match.notes, *departures(profile, policy, generation.messages, generation.params))
         if profile.traffic.raw_prompts not in (None, request.prompt is not None):
             notes.append("other_route")
         if "grounding" in profile.signals and not passages:
-            notes.append("no_passages")
+            notes.append(lack)
     question = read_question(request.messages, prefill_of(request) or "")
     # "Say that as a poem" must not bring back what an earlier turn withheld, nor hide a source's facts.
     is_strict = settings.check_not_factual or settings.on_skip == "error"

@@ -11,6 +11,7 @@ Calibration = Literal["none", "estimated", "certified"]
 # How a check fell short of its policy, or a reply of its profile.
 Note = Literal[
     "no_passages",
+    "has_media",
     "budget_spent",
     "no_certificate",
     "other_policy",

@@ -13,6 +13,7 @@ from demur.signals.passage_index import index_of
 from demur.signals.protocol import Assessment
 from demur.text.claims import Claim
 from demur.text.lexicon import Role
+from demur.text.passages import beside_sources
 from demur.text.targets import spans_to_rate
 
 MAX_PIECES = 2  # for one fragment
@@ -58,7 +59,7 @@ class GroundingSignal:
     def __init__(self, support: Support, passages: Sequence[str], question: str) -> None:
         self._support = support
         self._index = index_of(passages, support.piece_length)
-        self._question = question.rpartition("</source>")[2].strip()[-_MAX_QUESTION:]
+        self._question = beside_sources(question)[-_MAX_QUESTION:]
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
         return Assessment([await self._rate(claim) for claim in claims])

@@ -9,6 +9,7 @@ from demur.core.messages import Message, text_of
 from demur.text.words import stems_in
 
 _OPENING = re.compile(r"<source(?:\s[^<>]*+)?>")
+_CLOSING_TAGS = re.compile(r"\A(?:\s*+</\w++>)++")
 _CHUNKS_IN_A_PIECE = 3
 
 
@@ -23,6 +24,12 @@ def passages_in(messages: Sequence[Message]) -> list[str]:
             closed = (_OPENING.split(part) for part in text_of(message).split("</source>")[:-1])
             found += (parts[-1] for parts in closed if len(parts) > 1)
     return [text.strip() for text in found if text.strip()]
+
+
+def beside_sources(text: str) -> str:
+    """What a message asks, without the passages that a frontend has put before it or after it."""
+    after = _CLOSING_TAGS.sub("", text.rpartition("</source>")[2]) if "</source>" in text else text
+    return after.strip() or text.partition("<source")[0].strip()
 
 
 class Pieces:

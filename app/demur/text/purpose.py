@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import Literal
 
 _FIRM = 1.5  # in log odds
+_MAX_LENGTH = 100_000  # a longer message is slow to read, and sure to show some sign of the world
 _END_WORDS = 20  # a request stands at a message's start or end, and the text that it gives in between
 _WORD = re.compile(r"[^\W\d_]++|\d++|[?!:]")
 # The starts of words.
@@ -52,7 +53,7 @@ Purpose = Literal["invention", "chat", "facts"]
 
 def purpose_of(message: str, weights: Mapping[str, Mapping[str, float]] = _WEIGHTS) -> Purpose:
     """A reply to `chat` is checked for its names and numbers, but not for its choice of words."""
-    if _ABOUT_THE_WORLD.search(message):
+    if len(message) > _MAX_LENGTH or _ABOUT_THE_WORLD.search(message):
         return "facts"
     features = features_of(message)
     invention, no_facts = (

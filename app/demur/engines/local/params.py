@@ -47,8 +47,9 @@ class Params(BaseModel, allow_inf_nan=False):
 def read_params(fields: JsonObject, vocabulary_size: int) -> Params:
     for name in _UNSUPPORTED:
         if fields.get(name):
+            hint = " In Open WebUI, set Function Calling to Legacy." * (name == "tools")
             raise RequestError(
-                f"The embedded engine does not support `{name}`. Use vLLM, with --upstream.",
+                f"The embedded engine does not support `{name}`. Use vLLM, with --upstream.{hint}",
                 param=name,
             )
     try:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from demur.core.errors import EngineError
@@ -16,6 +17,25 @@ _REASONING = ("reasoning", "reasoning_content")
 _ENVELOPE = ("id", "object", "created", "model", "choices", "usage", "system_fingerprint")
 # The server's own words are left out: once it has generated, they could quote unchecked text.
 _BROKEN_OFF = "The engine failed in mid-reply. Its own log has the cause."
+
+
+class _Usage(BaseModel, strict=True):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int = 0
+    prompt_tokens_details: JsonObject | None = None
+    completion_tokens_details: JsonObject | None = None
+
+
+class _Function(BaseModel, strict=True):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _Call(BaseModel, strict=True):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
 
 
 class ChunkReader:
@@ -33,7 +53,7 @@ class ChunkReader:
                 raise EngineError(_BROKEN_OFF) if self._started else refusal(200, data, self._key)
             self._started = True
             return list(self._events(chunk))
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
             raise EngineError("The engine sent an event that is not a completion chunk.") from None
 
     def end(self) -> None:
@@ -41,7 +61,7 @@ class ChunkReader:
             raise EngineError("The engine's stream ended before the reply did.")
 
     def _events(self, chunk: JsonObject) -> Iterator[EngineEvent]:
-        choices, usage = chunk.get("choices") or [], chunk.get("usage")
+        choices, usage = chunk.get("choices") or [], _counts(chunk.get("usage"))
         if usage and len(choices) == 1:  # a running count covers only its own choice
             self._written[choices[0].get("index", 0)] = usage["completion_tokens"]
             usage = usage | usage_of(usage["prompt_tokens"], sum(self._written.values()))
@@ -68,13 +88,26 @@ class ChunkReader:
             text=text,
             reasoning=thought,
             tokens=_respelled([_token(entry) for entry in entries], text or thought),
-            tool_calls=[dict(call) for call in message.get("tool_calls") or ()],
+            tool_calls=[_call(call) for call in message.get("tool_calls") or ()],
             finish_reason=finish_reason,
             logprob_entries=entries,
             reasoning_fields={} if self._omits_reasoning else reasoning,
             message_fields=without(message, "role", "content", "tool_calls", *_REASONING),
             choice_fields=without(choice, "index", "delta", "message", "text", "logprobs", "finish_reason"),
         )
+
+
+def _counts(usage: JsonObject | None) -> JsonObject | None:
+    """A reply is worth having without them."""
+    try:
+        return usage if usage and _Usage.model_validate(usage) else None
+    except ValidationError:
+        return None
+
+
+def _call(call: JsonObject) -> JsonObject:
+    _Call.model_validate(call)
+    return call
 
 
 def _as_delta(choice: JsonObject) -> JsonObject:
@@ -124,7 +157,9 @@ def _token(entry: JsonObject) -> Token:
 
 def _rival(entry: JsonObject) -> Rival:
     logprob = entry["logprob"]
-    return Rival(_string(entry["token"]), math.nan if logprob is None else float(logprob))  # JSON has no NaN
+    if not isinstance(text := entry["token"], str):
+        raise TypeError
+    return Rival(text, math.nan if logprob is None else float(logprob))  # JSON has no NaN
 
 
 def _string(value: object) -> str:

@@ -7,6 +7,7 @@ const REASONS = {
   grammar: "a grammar forced its form",
   not_factual: "it was not taken to state facts",
   no_passages: "there was no passage to check against",
+  has_media: "an image cannot be checked against",
   budget_spent: "the budget for checks ran out",
   no_certificate: "the profile has no certificate",
   other_policy: "this is not the policy that the profile was fitted for",
