@@ -65,7 +65,7 @@ drain:
 replicaCount: 2
 resources:
   requests: { cpu: 500m, memory: 256Mi }
-  limits: { memory: 1Gi }
+  limits: { memory: 2Gi }
 extraEnv: []
 podAnnotations: {}
 podLabels: {}

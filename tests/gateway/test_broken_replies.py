@@ -2,12 +2,14 @@
 is released, the engine's request is aborted, and the next request works."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import httpx2
 import openai
 import pytest
 from fastapi import Response
+from fastapi.responses import JSONResponse
 
 from demur.config.settings import Settings
 from support.script import MODEL, QUESTION, STONER, tokens_of
@@ -35,6 +37,10 @@ FAULTS = {
         "engine_error",
     ),
     "half an event": ([*STARTED, 'data: {"choices": [{"delta": {"content": "Kero'], "engine_error"),
+    "a refusal that quotes the reply": (
+        JSONResponse({"error": f"Cannot parse: {CLAIM}"}, 500),
+        "engine_error",
+    ),
     "silent end": (STARTED, "engine_error"),
     "no finish reason": ([*STARTED, DONE], "engine_error"),
     "aborted": ([*STARTED, chunk({}, finish_reason="abort"), HANG], "engine_error"),
@@ -103,3 +109,15 @@ def test_what_was_checked_before_the_fault_has_gone_out_and_the_sdk_raises(clien
             part.choices[0].delta.content for part in client.chat.completions.create(**chat_body(stream=True))
         )
     assert "".join(shown) == "It is old. "
+
+
+def test_requests_that_wait_for_a_probe_share_its_failure(configured, vllm):
+    probes = []
+    vllm.probe_reply = lambda body: probes.append(body) or [HANG]
+    with configured(idle_timeout=1) as client, ThreadPoolExecutor(8) as pool:
+        url = str(client.base_url.join("chat/completions"))
+        statuses = list(
+            pool.map(lambda _: httpx2.post(url, json=chat_body(), timeout=30).status_code, range(8))
+        )
+    assert statuses == [504] * 8
+    assert len(probes) < 4

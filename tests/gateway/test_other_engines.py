@@ -2,12 +2,13 @@
 
 import json
 import math
+from dataclasses import replace
 
 import openai
 import pytest
 from fastapi.responses import JSONResponse
 
-from demur.text.tokens import Token
+from demur.text.tokens import Rival, Token
 from support.script import MODEL, STONER, entry_of, text_of, tokens_of
 from support.servers import chat_body, chunk, ending, stream_of, text_chunks
 
@@ -188,3 +189,39 @@ def test_a_raw_prompt_goes_as_a_chat_where_that_is_the_same_and_alone_has_logpro
     with configured() as client:
         assert client.completions.create(model=MODEL, prompt="Who?").choices[0].text.endswith("[Uncertain].")
     assert vllm.requests[-1]["messages"] == [{"role": "user", "content": "Who?"}]
+
+
+def test_logprobs_that_include_the_temperature_are_refused(server, configured):
+    def scaled(body):
+        tokens = tokens_of("{The:0.5~A} Nile is long.")
+        rivals = tuple(Rival(text, value / (body["temperature"] or 1)) for text, value in tokens[0].rivals)
+        return [
+            chunk({"content": "The Nile is long."}, [replace(tokens[0], rivals=rivals), *tokens[1:]]),
+            *ending(),
+        ]
+
+    server(lambda body: stream_of(STONER), scaled)
+    with configured() as client, pytest.raises(openai.InternalServerError, match="applies the temperature"):
+        ask(client)
+
+
+def test_a_clients_own_field_stays(configured, vllm):
+    vllm.owner, switch = "llamacpp", {"chat_template_kwargs": {"enable_thinking": False}}
+    with configured() as client:
+        client.chat.completions.create(**chat_body(), extra_body=switch)
+    assert switch.items() <= vllm.requests[-1].items()
+
+
+def test_a_model_that_cannot_chat_is_named(server, configured):
+    server(None, lambda body: refused("It does not support chat."))
+    with configured() as client, pytest.raises(openai.NotFoundError, match="base cannot chat"):
+        ask(client)
+
+
+def test_a_bad_moment_in_a_probe_is_not_remembered(server, configured, vllm, monkeypatch):
+    monkeypatch.setattr("demur.engines.remote.abilities._SECONDS_IN_DOUBT", 0)
+    moments = [JSONResponse({}, 500)]
+    server(lambda body: stream_of(STONER), lambda body: moments.pop() if moments else stream_of("The Nile."))
+    with configured() as client:
+        client.chat.completions.create(**chat_body())
+    assert "stream_options" in vllm.requests[-1]

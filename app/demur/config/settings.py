@@ -141,6 +141,10 @@ class Settings(PolicyChanges):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
+        if self.upstream and self.upstream.password and self.upstream_key:
+            raise ValueError(
+                "A password in `upstream` and `upstream_key` need the same header. Give only one."
+            )
         if self.vllm and self.upstream:
             raise ValueError("`vllm` starts an engine, and `upstream` names one that runs. Give only one.")
         if self.checker_upstream and not self.checker:

@@ -1,6 +1,5 @@
 """Finds an engine whose logprobs cannot be read as confidence."""
 
-import asyncio
 import math
 import time
 from collections import defaultdict
@@ -8,7 +7,11 @@ from collections import defaultdict
 from demur.core.errors import RequestError
 from demur.core.prompts import Prompts
 from demur.engines.completion import complete
+from demur.engines.probe_lock import ProbeLock
 from demur.engines.protocol import Engine, Generation
+from demur.text.tokens import Token
+
+_COOL = 0.25
 
 
 class LogprobProbes:
@@ -19,7 +22,7 @@ class LogprobProbes:
         self._prompts = prompts
         self._interval = interval
         self._found: dict[str, tuple[str | None, float]] = {}  # with until when it holds
-        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[str, ProbeLock] = defaultdict(ProbeLock)
 
     async def fault_of(self, model: str) -> str | None:
         async with self._locks[model]:
@@ -36,13 +39,19 @@ class LogprobProbes:
 async def _logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | None:
     """What is wrong with the model's logprobs, if anything. An engine that does not answer raises."""
     messages = [{"role": "user", "content": prompts.render("probe")}]
-    generation = Generation(model, messages, {"temperature": 0, "max_tokens": 8}, top_logprobs=1)
+
+    async def tokens_at(temperature: float, count: int) -> list[Token]:
+        generation = Generation(model, messages, {"temperature": temperature, "max_tokens": count}, 2)
+        return (await complete(engine.generate(generation))).first.tokens
+
     try:
-        logprobs = [token.logprob for token in (await complete(engine.generate(generation))).first.tokens]
+        tokens = await tokens_at(0, 8)
+        cooled = await tokens_at(_COOL, 1) if tokens else []
     except RequestError as error:
         if error.status == 404:
             raise
         return f"refuses a request for logprobs ({error.message})"
+    logprobs = [token.logprob for token in tokens]
     if not logprobs:
         return "sends no logprobs"
     if not all(map(math.isfinite, logprobs)):
@@ -51,4 +60,15 @@ async def _logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | 
     later = logprobs[1:] if len(logprobs) > 3 else logprobs
     if len(later) > 1 and len(set(later)) == 1:
         return "gives every token the same logprob, as some do under speculative decoding"
+    if cooled and _runner_up(cooled[0]) < 2 * _runner_up(tokens[0]) - 0.5:
+        return (
+            "applies the temperature to its logprobs, which makes a guess look certain (for SGLang, set "
+            "SGLANG_RETURN_ORIGINAL_LOGPROB=1; for vLLM, leave out --logprobs-mode)"
+        )
     return None
+
+
+def _runner_up(token: Token) -> float:
+    """The logprob of the second likeliest token, which a low temperature multiplies."""
+    listed = sorted((rival.logprob for rival in token.rivals), reverse=True)
+    return listed[1] if len(listed) > 1 else math.nan

@@ -104,3 +104,5 @@ def _port_faults(settings: Settings) -> Iterator[None]:
     except OSError as error:
         where = f"{settings.host}:{settings.port}"
         raise ConfigError(f"Cannot listen on {where}: {error.strerror}. See --host and --port.") from None
+    except UnicodeError:
+        raise ConfigError(f"host: {settings.host!r} is no address or name.") from None

@@ -1,6 +1,5 @@
 """Each model's fingerprint, taken again now and then and after a restart. Weights change under a name."""
 
-import asyncio
 import math
 import time
 from collections import defaultdict
@@ -11,6 +10,7 @@ from demur.config.settings import Settings
 from demur.core.errors import DemurError
 from demur.engines.fingerprint import identify
 from demur.engines.opening import Engines
+from demur.engines.probe_lock import ProbeLock
 from demur.engines.protocol import Engine
 from demur.policy.fingerprint import Identity
 
@@ -20,7 +20,7 @@ class _Taken:
     identity: Identity | None = None
     at: float = -math.inf
     life: int = 0  # of the engines, before it was taken
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: ProbeLock = field(default_factory=ProbeLock)
 
 
 class Fingerprints:
@@ -44,10 +44,10 @@ class Fingerprints:
     async def _of(self, engine: Engine, model: str) -> Identity | None:
         """While the engine is away, the last one: that is what wrote the reply."""
         taken, asked_at = self._taken[id(engine), model], time.monotonic()
-        async with taken.lock:
-            life = await self._engines.life()
-            if asked_at - taken.at >= self._settings.probe_interval or life != taken.life:
-                with suppress(DemurError):
+        with suppress(DemurError):
+            async with taken.lock:
+                life = await self._engines.life()
+                if asked_at - taken.at >= self._settings.probe_interval or life != taken.life:
                     fresh = await identify(engine, model)
                     if not (taken.identity and taken.identity.is_same_model(fresh)):
                         taken.identity = fresh

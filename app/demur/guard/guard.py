@@ -1,7 +1,7 @@
 """Runs a request through its engine and its policy. Every reply, streamed or not, takes this path."""
 
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 from demur.config.routes import Route
@@ -55,7 +55,7 @@ class Guard:
             unfinished = {at: self._choice_guard(traced, trace) for at, trace in enumerate(traced.choices)}
             enforces = plan.policy.enforces and not plan.is_shadow
             still_generating, accepted = len(unfinished), False
-            async with aclosing(stream) as events:
+            async with aclosing(stream) as events, _without_quotes():
                 async for event in events:
                     if not accepted:
                         accepted = True
@@ -155,3 +155,14 @@ class Guard:
             prompt=request.prompt,
         )
         return without_special_tokens(generation) if policy.enforces and not is_untouched else generation
+
+
+@asynccontextmanager
+async def _without_quotes() -> AsyncIterator[None]:
+    """llama.cpp and Ollama quote the whole reply in their error for a tool call that does not parse."""
+    try:
+        yield
+    except EngineError as error:
+        if error.status != EngineError.status or error.message == error.own_words:
+            raise
+        raise EngineError(f"{error.own_words} Its own log has the cause.") from None

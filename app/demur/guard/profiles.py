@@ -1,6 +1,5 @@
 """Finds each model's profile, and keeps checking that the model is still the one it was fitted to."""
 
-import asyncio
 import logging
 import math
 import time
@@ -14,6 +13,7 @@ from demur.core.errors import ConfigError, EngineError
 from demur.core.prompts import Prompts
 from demur.engines.fingerprint import is_identical
 from demur.engines.opening import Engines
+from demur.engines.probe_lock import ProbeLock
 from demur.policy.profile import Profile
 from demur.policy.report import Note
 from demur.signals.features import FEATURE_VERSION, FEATURES
@@ -36,7 +36,7 @@ class _Standing:
     is_in_doubt: bool = False  # in use, and not the same
     probed_at: float = -math.inf
     life: int = 0  # of the engines, before that probe
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lock: ProbeLock = field(default_factory=ProbeLock)
 
 
 class Profiles:
@@ -60,20 +60,20 @@ class Profiles:
         """The given profile, or else the shipped one if this is its model."""
         path = given or SHIPPED_DEFAULT
         standing = self._standings[model, path]
-        async with standing.lock:
-            is_in_use = bool(given) or standing.was_ever_same
-            age = time.monotonic() - standing.probed_at
-            # Only a promise is worth the watch for a restart.
-            life = await self._engines.life() if self.loaded[path].certificate else 0
-            is_stale = age >= self._settings.probe_interval or life != standing.life
-            if age == math.inf or (is_in_use and is_stale):
-                try:
+        try:
+            async with standing.lock:
+                is_in_use = bool(given) or standing.was_ever_same
+                age = time.monotonic() - standing.probed_at
+                # Only a promise is worth the watch for a restart.
+                life = await self._engines.life() if self.loaded[path].certificate else 0
+                is_stale = age >= self._settings.probe_interval or life != standing.life
+                if age == math.inf or (is_in_use and is_stale):
                     await self._probe(model, path, standing, is_in_use=is_in_use)
                     standing.life = life
-                except EngineError:
-                    if not self._settings.shadow:
-                        raise
-                    standing.is_same = False
+        except EngineError:
+            if not self._settings.shadow:
+                raise
+            standing.is_same = False
         if not (given or standing.was_ever_same):
             return None
         notes: list[Note] = [] if standing.is_same else ["other_model"]

@@ -1,5 +1,6 @@
 """A generation as the body of a request."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from demur.core.json import JsonObject, without
@@ -17,6 +18,7 @@ class Abilities:
     max_rivals: int = 20
     templates_prompts: bool = False  # it takes a raw prompt for a user's message, as Ollama does
     without_thinking: JsonObject = field(default_factory=dict)  # what stops it, if it thinks
+    holds_until: float = math.inf
 
 
 def vllm_body(generation: Generation) -> JsonObject:
@@ -47,7 +49,7 @@ def plain_body(generation: Generation, abilities: Abilities) -> JsonObject:
         body["messages"] = [
             turn | {"role": "system"} if turn["role"] == "developer" else turn for turn in body["messages"]
         ]
-    if all(body.get(name) == value for name, value in NO_THINKING.items()):
+    if all(body.get(name) is value for name, value in NO_THINKING.items()):  # Demur's own, not a client's
         body = without(body, *NO_THINKING) | abilities.without_thinking
     if generation.schema and abilities.holds_to_schemas:
         schema = {"name": "reply", "strict": True, "schema": generation.schema}

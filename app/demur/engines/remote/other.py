@@ -1,6 +1,6 @@
 """Has Ollama, llama.cpp and the like do what vLLM does in one request."""
 
-import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -9,6 +9,7 @@ from dataclasses import replace
 from demur.core.errors import RequestError
 from demur.core.json import JsonObject, without
 from demur.engines.merging import merged
+from demur.engines.probe_lock import ProbeLock
 from demur.engines.protocol import Delta, EngineEvent, Generation, ReplyInfo, usage_of
 from demur.engines.remote.abilities import probe_abilities
 from demur.engines.remote.bodies import Abilities, plain_body
@@ -19,11 +20,12 @@ class OtherServer:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._abilities: dict[str, Abilities] = {}
-        self._probing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._probing: dict[str, ProbeLock] = defaultdict(ProbeLock)
 
     async def generate(self, generation: Generation) -> AsyncGenerator[EngineEvent, None]:
         async with self._probing[generation.model]:
-            if generation.model not in self._abilities:
+            known = self._abilities.get(generation.model)
+            if not known or known.holds_until < time.monotonic():
                 self._abilities[generation.model] = await probe_abilities(self._server, generation.model)
         body = without(plain_body(generation, self._abilities[generation.model]), "n")
         stream = self._one(body) if generation.choices == 1 else self._several(body, generation.choices)

@@ -63,7 +63,12 @@ class Server:
 
     async def models(self) -> list[ListedModel]:
         with _transport_faults():
-            async with await self._connections.request("models") as reply:
+            try:
+                reply = await self._connections.request("models")
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+                # A forwarded port accepts and hangs up while the engine behind it loads.
+                raise EngineUnavailableError("The engine cannot be reached.") from error
+            async with reply:
                 await self._raise_if_refused(reply)
                 listed = await reply.read()
         try:
