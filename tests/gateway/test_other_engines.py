@@ -193,7 +193,7 @@ def test_a_raw_prompt_goes_as_a_chat_where_that_is_the_same_and_alone_has_logpro
 
 def test_logprobs_that_include_the_temperature_are_refused(server, configured):
     def scaled(body):
-        tokens = tokens_of("{The:0.5~A} Nile is long.")
+        tokens = tokens_of("{The:0.8~A} Nile is long.")
         rivals = tuple(Rival(text, value / (body["temperature"] or 1)) for text, value in tokens[0].rivals)
         return [
             chunk({"content": "The Nile is long."}, [replace(tokens[0], rivals=rivals), *tokens[1:]]),

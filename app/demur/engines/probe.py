@@ -12,6 +12,7 @@ from demur.engines.protocol import Engine, Generation
 from demur.text.tokens import Token
 
 _COOL = 0.25
+_RIVALS = 5
 
 
 class LogprobProbes:
@@ -41,7 +42,7 @@ async def _logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | 
     messages = [{"role": "user", "content": prompts.render("probe")}]
 
     async def tokens_at(temperature: float, count: int) -> list[Token]:
-        generation = Generation(model, messages, {"temperature": temperature, "max_tokens": count}, 2)
+        generation = Generation(model, messages, {"temperature": temperature, "max_tokens": count}, _RIVALS)
         return (await complete(engine.generate(generation))).first.tokens
 
     try:
@@ -60,7 +61,7 @@ async def _logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | 
     later = logprobs[1:] if len(logprobs) > 3 else logprobs
     if len(later) > 1 and len(set(later)) == 1:
         return "gives every token the same logprob, as some do under speculative decoding"
-    if cooled and _runner_up(cooled[0]) < 2 * _runner_up(tokens[0]) - 0.5:
+    if cooled and _spread(cooled[0]) > 2 * _spread(tokens[0]) + 0.5:
         return (
             "applies the temperature to its logprobs, which makes a guess look certain (for SGLang, set "
             "SGLANG_RETURN_ORIGINAL_LOGPROB=1; for vLLM, leave out --logprobs-mode)"
@@ -68,7 +69,7 @@ async def _logprob_fault(engine: Engine, model: str, prompts: Prompts) -> str | 
     return None
 
 
-def _runner_up(token: Token) -> float:
-    """The logprob of the second likeliest token, which a low temperature multiplies."""
-    listed = sorted((rival.logprob for rival in token.rivals), reverse=True)
-    return listed[1] if len(listed) > 1 else math.nan
+def _spread(token: Token) -> float:
+    """Of its rivals' logprobs. A temperature divides it."""
+    listed = sorted((rival.logprob for rival in token.rivals), reverse=True)[:_RIVALS]
+    return listed[0] - listed[-1] if len(listed) > 1 else math.nan
