@@ -63,7 +63,7 @@ def main(record: Path, replies: int = 100_000) -> None:
         f"audit show record chatcmpl-{7:032x}",
         "audit show record --user user7",
         "audit show record --phrase the",
-        "audit show record --phrase Kilimanjaro",
+        "audit show record --phrase Shakespeare",
         "audit check record",
         "audit sample record",
         "calibrate record --labels claims.csv",
