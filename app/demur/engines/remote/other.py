@@ -49,19 +49,12 @@ class OtherServer:
 
     async def _several(self, body: JsonObject, choices: int) -> AsyncGenerator[EngineEvent, None]:
         """A request for each choice, since these servers ignore `n`, refuse it or cap it."""
-        written = [0] * choices
-        seed = body.get("seed")
-
-        async def choice(index: int) -> AsyncGenerator[EngineEvent, None]:
-            own_seed = {"seed": seed + index} if isinstance(seed, int) and seed >= 0 else {}
-            async with aclosing(self._one(body | own_seed)) as events:
-                async for event in events:
-                    if isinstance(event, Delta):
-                        yield replace(event, index=index)
-                    elif event.usage:
-                        written[index] = event.usage.get("completion_tokens", 0)
-                        yield ReplyInfo(usage_of(event.usage.get("prompt_tokens", 0), sum(written)))
-
-        async with aclosing(merged([choice(index) for index in range(choices)])) as events:
-            async for event in events:
-                yield event
+        written, seed = [0] * choices, body.get("seed")
+        seeds = ({"seed": seed + at} if isinstance(seed, int) and seed >= 0 else {} for at in range(choices))
+        async with aclosing(merged([self._one(body | own) for own in seeds])) as events:
+            async for index, event in events:
+                if isinstance(event, Delta):
+                    yield replace(event, index=index)
+                elif event.usage:
+                    written[index] = event.usage.get("completion_tokens", 0)
+                    yield ReplyInfo(usage_of(event.usage.get("prompt_tokens", 0), sum(written)))

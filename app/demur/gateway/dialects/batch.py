@@ -14,24 +14,25 @@ async def as_one_reply(
     replies: Sequence[AsyncGenerator[GuardEvent, None]], choices: int
 ) -> AsyncGenerator[GuardEvent, None]:
     """`choices` is the number in each. The first event waits until the engine has accepted them all."""
-    usages = [usage_of(0, 0) for _ in replies]
     accepted = asyncio.Barrier(len(replies))
 
-    async def numbered(at: int) -> AsyncGenerator[GuardEvent, None]:
-        async with aclosing(replies[at]) as events:
-            first = await anext(events)
+    async def once_all_accepted(reply: AsyncGenerator[GuardEvent, None]) -> AsyncGenerator[GuardEvent, None]:
+        async with aclosing(reply):
+            first = await anext(reply)
             await accepted.wait()
             yield first
-            async for event in events:
-                if not isinstance(event, ReplyInfo):
-                    yield replace(event, delta=replace(event.delta, index=at * choices + event.delta.index))
-                elif event.usage:
-                    usages[at] = event.usage
-                    totals = (
-                        sum(each[name] for each in usages) for name in ("prompt_tokens", "completion_tokens")
-                    )
-                    yield ReplyInfo(usage_of(*totals), event.fingerprint)
+            async for event in reply:
+                yield event
 
-    async with aclosing(merged([numbered(at) for at in range(len(replies))])) as events:
-        async for event in events:
-            yield event
+    read, written = [0] * len(replies), [0] * len(replies)
+    async with aclosing(merged(list(map(once_all_accepted, replies)))) as events:
+        async for at, event in events:
+            if not isinstance(event, ReplyInfo):
+                yield replace(event, delta=replace(event.delta, index=at * choices + event.delta.index))
+            elif event.usage:
+                read[at], written[at] = (
+                    event.usage.get(name, 0) for name in ("prompt_tokens", "completion_tokens")
+                )
+                yield ReplyInfo(usage_of(sum(read), sum(written)), event.fingerprint)
+            else:
+                yield ReplyInfo()
