@@ -1,7 +1,8 @@
 """A reply that is not streamed is its stream, collected."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
 from typing import Any
 
 from demur.core.json import JsonObject, without
@@ -10,11 +11,16 @@ from demur.guard.choice import Release
 from demur.guard.guard import GuardEvent
 
 
-async def collect(events: AsyncIterable[GuardEvent]) -> tuple[list[Release], ReplyInfo]:
+async def collect(events: AsyncGenerator[GuardEvent, None]) -> tuple[list[Release], ReplyInfo]:
+    async with aclosing(events):
+        return collected([event async for event in events])
+
+
+def collected(events: Iterable[GuardEvent]) -> tuple[list[Release], ReplyInfo]:
     """One release for each choice, in order."""
     releases: dict[int, list[Release]] = defaultdict(list)
     info = ReplyInfo()
-    async for event in events:
+    for event in events:
         if isinstance(event, Release):
             releases[event.delta.index].append(event)
         else:

@@ -2,23 +2,19 @@
 
 import time
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
 from dataclasses import asdict, replace
 
 from fastapi import Response
 
-from demur.core.errors import DemurError
 from demur.core.json import JsonObject
 from demur.engines.protocol import Delta, ReplyInfo
 from demur.gateway.dialects.chat_request import ChatRequest, read_chat_request
-from demur.gateway.errors import error_body
+from demur.gateway.dialects.choices import Chunks, in_batches, reply_fields, whole_reply
 from demur.gateway.exchange import Exchange
-from demur.gateway.sending import DONE, EventStream, JsonReply, data_line
+from demur.gateway.sending import EventStream, JsonReply
 from demur.guard.choice import Release
 from demur.guard.collect import collect
 from demur.guard.guard import GuardEvent
-
-_MAX_ENTRIES_PER_CHUNK = 32  # with 20 rivals each, well under the 128 KiB that frontends allow a line
 
 
 async def chat_completion(exchange: Exchange, body: JsonObject) -> Response:
@@ -29,15 +25,16 @@ async def chat_completion(exchange: Exchange, body: JsonObject) -> Response:
         "model": await exchange.model_name(chat.model),
     }
     if chat.stream:
-        return EventStream(exchange, _Chunks(exchange.reply(request), envelope, chat))
+        envelope["object"] = "chat.completion.chunk"
+        chunks = _ChatChunks(exchange.reply(request), envelope, chat.n or 1, wants_usage=chat.wants_usage)
+        return EventStream(exchange, chunks)
     return JsonReply(exchange, lambda: _completion(exchange.reply(request), envelope, chat))
 
 
 async def _completion(
     events: AsyncGenerator[GuardEvent, None], envelope: JsonObject, chat: ChatRequest
 ) -> JsonObject:
-    async with aclosing(events):
-        releases, info = await collect(events)
+    releases, info = await collect(events)
     choices = []
     for release in releases:
         delta = release.delta
@@ -47,69 +44,29 @@ async def _completion(
         if chat.logprobs and not choice["logprobs"]:
             choice["logprobs"] = {"content": [], "refusal": None}
         choices.append(choice)
-    usage = {"usage": info.usage} if info.usage else {}
-    return reply_fields(info) | envelope | {"object": "chat.completion", "choices": choices} | usage
+    return whole_reply(envelope | {"object": "chat.completion"}, choices, info)
 
 
-class _Chunks:
-    def __init__(
-        self, events: AsyncGenerator[GuardEvent, None], envelope: JsonObject, chat: ChatRequest
-    ) -> None:
-        self._events = events
-        self._envelope = envelope | {"object": "chat.completion.chunk"}
-        self._chat = chat
-        self._unfinished = list(range(chat.n or 1))
-        self._reply_fields: JsonObject = {}  # for the next chunk
+class _ChatChunks(Chunks):
+    def _opening(self) -> bytes:
+        role = {"role": "assistant", "content": ""}
+        return b"".join(self._chunk(_choice(Delta(index), "delta", role)) for index in self._unfinished)
 
-    async def events(self) -> AsyncGenerator[bytes, None]:
-        usage, opened = None, False
-        async with aclosing(self._events):
-            async for event in self._events:
-                if not opened:
-                    opened = True
-                    role = {"role": "assistant", "content": ""}
-                    yield b"".join(self._chunk(Delta(index), role) for index in self._unfinished)
-                if isinstance(event, ReplyInfo):
-                    usage = event.usage or usage
-                    self._reply_fields |= reply_fields(event)
-                elif chunks := b"".join(self._released(event)):
-                    yield chunks
-        if usage and self._chat.wants_usage:
-            yield data_line(self._reply_fields | self._envelope | {"choices": [], "usage": usage})
-        yield DONE
+    def _fields_of(self, info: ReplyInfo) -> JsonObject:
+        return reply_fields(info)
 
-    def heartbeat(self) -> bytes:
-        return self._chunk(Delta(self._unfinished[0]), {}) if self._unfinished else b""
+    def _empty_choice(self, index: int) -> JsonObject:
+        return _choice(Delta(index), "delta", {})
 
-    def failure(self, error: DemurError) -> bytes:
-        return data_line(error_body(error)) + DONE
-
-    def _released(self, release: Release) -> Iterator[bytes]:
+    def _choices_of(self, release: Release) -> Iterator[JsonObject]:
         delta = release.delta
         if delta.text and delta.tool_calls:
-            yield self._chunk(Delta(delta.index), {"content": delta.text})
+            yield _choice(Delta(delta.index), "delta", {"content": delta.text})
             release = replace(release, delta=replace(delta, text=""))
-        if delta.finish_reason:
-            self._unfinished.remove(delta.index)
         for part in in_batches(release):
             message = ({"content": part.delta.text} if part.delta.text else {}) | _message_fields(part)
             if message or part.delta.logprob_entries or any(part.delta.choice_fields.values()):
-                yield self._chunk(part.delta, message)
-
-    def _chunk(self, delta: Delta, message: JsonObject) -> bytes:
-        fields, self._reply_fields = self._reply_fields, {}
-        return data_line(fields | self._envelope | {"choices": [_choice(delta, "delta", message)]})
-
-
-def in_batches(release: Release) -> Iterator[Release]:
-    """With few enough logprobs in each for one line of a stream."""
-    delta = release.delta
-    text, entries = delta.text, delta.logprob_entries
-    while len(entries) > _MAX_ENTRIES_PER_CHUNK:
-        yield Release(Delta(delta.index, text, logprob_entries=entries[:_MAX_ENTRIES_PER_CHUNK]))
-        text, entries = "", entries[_MAX_ENTRIES_PER_CHUNK:]
-        release = replace(release, delta=replace(delta, text=text, logprob_entries=entries))
-    yield release
+                yield _choice(part.delta, "delta", message)
 
 
 def _message_fields(release: Release) -> JsonObject:
@@ -129,7 +86,3 @@ def _choice(delta: Delta, key: str, message: JsonObject) -> JsonObject:
         "logprobs": logprobs,
         "finish_reason": delta.finish_reason,
     } | delta.choice_fields
-
-
-def reply_fields(info: ReplyInfo) -> JsonObject:
-    return info.fields | ({"system_fingerprint": info.fingerprint} if info.fingerprint else {})

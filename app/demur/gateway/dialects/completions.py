@@ -2,21 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import asdict
 
 from fastapi import Response
 
-from demur.core.errors import DemurError
 from demur.core.json import JsonObject
-from demur.engines.protocol import Delta, ReplyInfo
+from demur.engines.protocol import Delta
 from demur.gateway.dialects.batch import as_one_reply
-from demur.gateway.dialects.chat import in_batches, reply_fields
+from demur.gateway.dialects.choices import Chunks, in_batches, whole_reply
 from demur.gateway.dialects.completions_request import CompletionsRequest, read_completions_request
-from demur.gateway.errors import error_body
 from demur.gateway.exchange import Exchange
-from demur.gateway.sending import DONE, EventStream, JsonReply, data_line
+from demur.gateway.sending import EventStream, JsonReply
 from demur.guard.choice import Release
 from demur.guard.collect import collect
 from demur.guard.guard import GuardEvent
@@ -36,52 +33,29 @@ async def completion(exchange: Exchange, body: JsonObject) -> Response:
     return EventStream(exchange, writer) if fields.stream else JsonReply(exchange, writer.whole)
 
 
-class _Writer:
+class _Writer(Chunks):
     def __init__(
         self, events: AsyncGenerator[GuardEvent, None], envelope: JsonObject, fields: CompletionsRequest
     ) -> None:
-        self._events = events
-        self._envelope = envelope
-        self._fields = fields
-        self._unfinished = list(range(len(fields.prompt) * (fields.n or 1)))
+        super().__init__(
+            events, envelope, len(fields.prompt) * (fields.n or 1), wants_usage=fields.wants_usage
+        )
+        self._wants_logprobs = fields.logprobs is not None
         self._logprobs: dict[int, _Logprobs] = defaultdict(_Logprobs)
 
     async def whole(self) -> JsonObject:
-        async with aclosing(self._events):
-            releases, info = await collect(self._events)
-        choices = [self._choice(release) for release in releases]
-        usage = {"usage": info.usage} if info.usage else {}
-        return reply_fields(info) | self._envelope | {"choices": choices} | usage
+        releases, info = await collect(self._events)
+        return whole_reply(self._envelope, [self._choice(release) for release in releases], info)
 
-    async def events(self) -> AsyncGenerator[bytes, None]:
-        usage, opened = None, False
-        async with aclosing(self._events):
-            async for event in self._events:
-                if not opened:
-                    opened = True
-                    yield self.heartbeat()
-                if isinstance(event, ReplyInfo):
-                    usage = event.usage or usage
-                    continue
-                if event.report:
-                    self._unfinished.remove(event.delta.index)
-                yield b"".join(map(self._chunk, in_batches(event)))
-        if usage and self._fields.wants_usage:
-            yield data_line(self._envelope | {"choices": [], "usage": usage})
-        yield DONE
+    def _choices_of(self, release: Release) -> Iterator[JsonObject]:
+        return map(self._choice, in_batches(release))
 
-    def heartbeat(self) -> bytes:
-        return self._chunk(Release(Delta(self._unfinished[0]))) if self._unfinished else b""
-
-    def failure(self, error: DemurError) -> bytes:
-        return data_line(error_body(error)) + DONE
-
-    def _chunk(self, release: Release) -> bytes:
-        return data_line(self._envelope | {"choices": [self._choice(release)]})
+    def _empty_choice(self, index: int) -> JsonObject:
+        return self._choice(Release(Delta(index)))
 
     def _choice(self, release: Release) -> JsonObject:
         delta, logprobs = release.delta, None
-        if self._fields.logprobs is not None:
+        if self._wants_logprobs:
             logprobs = self._logprobs[delta.index].columns(delta.text, delta.logprob_entries)
         choice = {"index": delta.index, "text": delta.text, "logprobs": logprobs}
         report = {"abstention": asdict(release.report)} if release.report else {}

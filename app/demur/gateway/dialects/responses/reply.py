@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import asdict
 
@@ -16,7 +16,7 @@ from demur.gateway.errors import error_body
 from demur.gateway.exchange import Exchange
 from demur.gateway.sending import EventStream, JsonReply, data_line
 from demur.guard.choice import Release
-from demur.guard.collect import collect
+from demur.guard.collect import collected
 from demur.guard.guard import GuardEvent
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -24,8 +24,8 @@ _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 async def model_response(exchange: Exchange, body: JsonObject) -> Response:
     fields, request = read_responses_request(body)
-    exchange.name_reply("resp_")
-    envelope = {"model": await exchange.model_name(fields.model)} | fields.repeated()
+    named = {"id": exchange.name_reply("resp_"), "model": await exchange.model_name(fields.model)}
+    envelope = named | fields.repeated()
     writer = _Writer(exchange.reply(request), exchange.id, envelope, streams=bool(fields.stream))
     return EventStream(exchange, writer) if fields.stream else JsonReply(exchange, writer.whole)
 
@@ -40,7 +40,6 @@ class _Writer:
         self._unsent: list[bytes] = []
         self._output = Output(reply_id, self._emit)
         self._response: JsonObject = {
-            "id": f"resp_{reply_id}",
             "object": "response",
             "created_at": int(time.time()),
             "status": "in_progress",
@@ -67,7 +66,7 @@ class _Writer:
                     self._output.add(event.delta)
                 if self._unsent:
                     yield self._taken()
-        (release,), info = await collect(_again(seen))
+        (release,), info = collected(seen)
         self._end(release, info.usage)
         yield self._taken()
 
@@ -108,11 +107,6 @@ class _Writer:
     def _taken(self) -> bytes:
         unsent, self._unsent = self._unsent, []
         return b"".join(unsent)
-
-
-async def _again(events: Iterable[GuardEvent]) -> AsyncGenerator[GuardEvent, None]:
-    for event in events:
-        yield event
 
 
 def _usage(usage: JsonObject) -> JsonObject:
