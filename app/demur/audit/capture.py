@@ -161,17 +161,7 @@ def _decided(rated: Rated) -> JsonObject:
         "shown": not rated.removed,
         "confidence": weakest_of(rated.ratings) if rated.ratings else None,
         "uncertainty": rated.uncertainty_so_far,
-        "spans": [
-            {
-                "start": mark.start,
-                "end": mark.end,
-                "confidence": mark.confidence,
-                "threshold": mark.threshold,
-                "doubtful": mark.doubtful,
-                "source": "model" if mark.by_model else "gateway",
-            }
-            for mark in rated.marks
-        ],
+        "spans": [mark.reported() for mark in rated.marks],
     }
 
 

@@ -13,7 +13,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from demur.audit.private import open_private, owned_like, replacing
+from demur.audit.private import open_private, owned_like, replacing_privately
 from demur.audit.record import FORMAT, Heading, Setup
 from demur.audit.segments import lines_of, segments_in
 from demur.config.profiles import read_profile
@@ -91,7 +91,7 @@ class Folder:
         path.parent.mkdir(mode=0o700, exist_ok=True)
         owned_like(path.parent, self.path / _KEY)
         # Replicas may store the same one at once.
-        with replacing(path, path.with_name(f".{secrets.token_hex(8)}.partial")) as file:
+        with replacing_privately(path, path.with_name(f".{secrets.token_hex(8)}.partial")) as file:
             file.write(stored.model_dump_json().encode())
 
     def setup(self, name: str) -> Setup:

@@ -25,7 +25,7 @@ def departures_of(reply: Summary, profile: Profile) -> list[str]:
     if reply.report and reply.report.status == "failed":
         return ["failed"]
     if reply.report and reply.report.status == "checked":
-        return reply.report.reason.split(", ") if reply.report.reason else []
+        return reply.report.notes
     limit = profile.certificate.max_claims if profile.certificate else None
     is_long = limit and sum(fragment.may_claim for fragment in reply.fragments) > limit
     return [*reply.notes, *(["too_many_claims"] if is_long else [])]

@@ -6,28 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from demur.core.stored import partial_of, replacing
+
+_MODE = 0o600
+
 
 def open_private(path: Path, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def partial_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")
+    return os.open(path, flags, _MODE)
 
 
 @contextmanager
-def replacing(path: Path, partial: Path | None = None) -> Iterator[BinaryIO]:
-    """Whoever reads meanwhile, or after a crash, gets the old file or the new one."""
+def replacing_privately(path: Path, partial: Path | None = None) -> Iterator[BinaryIO]:
     partial = partial or partial_of(path)
-    try:
-        with os.fdopen(open_private(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+    with replacing(path, partial, _MODE) as file:
+        yield file
         owned_like(partial, path if path.exists() else path.parent)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def owned_like(path: Path, other: Path) -> None:

@@ -14,21 +14,12 @@ from demur.guard.guard import Guard
 from demur.policy.fingerprint import Identity
 from demur.policy.policy import Action, Method
 from demur.policy.profile import Costly
-from demur.policy.report import Note, Report, SkipReason
+from demur.policy.report import Note, Report, ReportedSpan, SkipReason
 from demur.signals.asking import CHECK_PROMPTS
 from demur.text.abstention import Style
 from demur.text.purpose import Purpose
 
 FORMAT = 1
-
-
-class RecordedSpan(BaseModel):
-    start: int  # in its fragment
-    end: int
-    confidence: float
-    threshold: float
-    doubtful: bool
-    source: Literal["gateway", "model"]
 
 
 class SignalRating(BaseModel):
@@ -45,7 +36,7 @@ class RecordedFragment(BaseModel):
     shown: bool  # whole and with no marker; in a shadow trial, it would have been
     confidence: float | None = None
     uncertainty: float | None = None  # of the reply so far
-    spans: list[RecordedSpan] = []
+    spans: list[ReportedSpan] = []  # placed in the fragment
     signals: list[SignalRating] = []
 
 

@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from io import FileIO
 from pathlib import Path
 
-from demur.audit.private import open_private, partial_of, replacing
+from demur.audit.private import open_private, replacing_privately
+from demur.core.stored import partial_of
 
 _STAMP = "%Y%m%dT%H%M%S.%f"
 
@@ -56,7 +57,7 @@ def keep_only(segment: Path, keeps: Callable[[bytes], bool]) -> int:
         if not kept:
             segment.unlink()
         elif sum(map(len, kept)) < segment.stat().st_size:
-            with replacing(segment) as file:
+            with replacing_privately(segment) as file:
                 file.writelines(kept)
         return len(lines) - len(kept)
     return 0

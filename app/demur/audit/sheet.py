@@ -9,7 +9,7 @@ from pathlib import Path
 from demur.audit.draws import DrawnClaim
 from demur.audit.finding import with_ids
 from demur.audit.folder import Folder
-from demur.audit.private import replacing
+from demur.audit.private import replacing_privately
 from demur.audit.record import Record
 from demur.core.messages import is_system, shortened, text_of
 from demur.guard.history import without_markers
@@ -38,7 +38,7 @@ def write_sheet(folder: Folder, claims: Sequence[DrawnClaim], path: Path) -> Non
     }
     rows = [list(_WIDTHS), *([claim.id, *cells[claim.id], ""] for claim in claims if claim.id in cells)]
     content = _workbook(rows) if path.suffix.lower() == ".xlsx" else _csv(rows)
-    with replacing(path) as file:
+    with replacing_privately(path) as file:
         file.write(content)
 
 

@@ -38,9 +38,7 @@ def ask(
 ) -> None:
     """Show one answer, with its doubtful spans and their confidence."""
     flags = {"profile": profile, "method": method, "threshold": threshold}
-    settings = options.settings_from(config, model, upstream, adapters, checker, flags)
-    # Whoever can read the settings is the operator, whom the lock does not bind.
-    settings = settings.model_copy(update={"lock": False, "hide_engine_models": False, "shadow": False})
+    settings = options.settings_from(config, model, upstream, adapters, checker, flags).for_operator()
     turns = [{"role": "system", "content": system}] if system else []
     request = GuardRequest(
         model=use,

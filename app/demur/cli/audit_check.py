@@ -95,8 +95,7 @@ def _judge_promise(folder: Folder, sheet: Labelled, name: str | None) -> int:
         low, high = result.interval
         print(
             f"Wrong: {wrong / (wrong + right):.1%}, or {wrong} of {wrong + right} claims that were shown "
-            "unmarked. "
-            f"The true rate is from {low:.1%} to {high:.1%}, each end with probability "
+            f"unmarked. The true rate is from {low:.1%} to {high:.1%}, each end with probability "
             f"{100 * (1 - certificate.delta):g}%."
         )
     else:

@@ -65,8 +65,8 @@ def _movement(profile: Profile, spread: Spread) -> str:
         return "like those that the profile was fitted on."
     return (
         f"MOVED. {drift.share_under:.0%} are under {drift.level:g}, against "
-        f"{drift.fitted_share_under:.0%} when the "
-        "profile was fitted. The traffic has changed, so label a new sheet."
+        f"{drift.fitted_share_under:.0%} when the profile was fitted. The traffic has changed, so label a "
+        "new sheet."
     )
 
 

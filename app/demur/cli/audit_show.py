@@ -13,13 +13,14 @@ from typer import Argument, Option
 
 from demur.audit.finding import Query, latest
 from demur.audit.folder import Folder
-from demur.audit.record import Record, RecordedFragment, RecordedSpan
+from demur.audit.record import Record, RecordedFragment
 from demur.audit.replaying import decides_alike, policy_of, replayed
 from demur.cli import audit_options
 from demur.cli.output import plain
 from demur.core.errors import DataError
 from demur.core.messages import last_user_text, shortened
 from demur.guard.trace import Rated
+from demur.policy.report import ReportedSpan
 
 
 def show(
@@ -109,7 +110,7 @@ def _facts(record: Record) -> Iterator[tuple[str, str]]:
         yield "Would get", record.would_release
 
 
-def _signals(fragment: RecordedFragment, span: RecordedSpan, read: Rated | None) -> Iterator[str]:
+def _signals(fragment: RecordedFragment, span: ReportedSpan, read: Rated | None) -> Iterator[str]:
     def overlaps(start: int, end: int) -> bool:
         return start < span.end and span.start < end
 

@@ -110,7 +110,7 @@ async def _from_rows(run: Run, rows: Sequence[Row], goal: "Goal", *, own_replies
 
 
 async def _from_record(record: Path, labels: Sequence[Path], settings: Settings, goal: "Goal") -> Profile:
-    from demur.evaluation.recorded import calibrate_from_record
+    from demur.evaluation.recorded import calibrate_from_record, is_left_out
 
     folder = Folder.open(record)
     if not labels:
@@ -118,7 +118,7 @@ async def _from_record(record: Path, labels: Sequence[Path], settings: Settings,
     sheet = await labelled(folder, labels, settings)
     print(sheet.described())
     records = [claim.record for claim in sheet.claims if claim.record]
-    if cut := sum(each.could_be_cut if goal.max_error else each.was_cut for each in records):
+    if cut := sum(is_left_out(claim, goal) for claim in sheet.claims):
         print(
             f"Left out: {cut} rows of replies that "
             f"{'were served under `cut`' if goal.max_error else 'were cut'}."

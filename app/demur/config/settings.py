@@ -95,6 +95,10 @@ class Settings(PolicyChanges):
     audit_user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
     audit_chat_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
 
+    def for_operator(self) -> Self:
+        """Whoever can read the settings is not bound by the lock, and is no user in a shadow trial."""
+        return self.model_copy(update={"lock": False, "hide_engine_models": False, "shadow": False})
+
     def for_engine_alone(self) -> Self:
         """Without what is only for serving, which may name files that are about to be made."""
         serving = ("adapters", "halt", "profile", "models", "hide_engine_models", *PolicyChanges.model_fields)

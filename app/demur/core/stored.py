@@ -1,8 +1,10 @@
 """Files that Demur writes and reads again."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
@@ -47,14 +49,26 @@ def validated(fields: object, shape: type[Stored], path: Path) -> Stored:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Whoever reads meanwhile, or after a crash, gets the old file or the new one."""
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
+        with replacing(path) as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise StorageError(path, error.strerror) from None
+
+
+@contextmanager
+def replacing(path: Path, partial: Path | None = None, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Whoever reads meanwhile, or after a crash, gets the old file or the new one."""
+    partial = partial or partial_of(path)
+    try:
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
+    finally:
         partial.unlink(missing_ok=True)
-        raise StorageError(path, error.strerror) from None
+
+
+def partial_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")

@@ -22,9 +22,8 @@ from demur.guard.plan import Plan
 from demur.guard.trace import Trace
 from demur.policy.calibration import sampling_of
 from demur.policy.policy import Fitted, Policy
-from demur.policy.profile import FORMAT, Certificate, Costly, Profile, Traffic
+from demur.policy.profile import Certificate, Costly, Profile, Traffic
 from demur.signals.asking import Spending
-from demur.signals.features import FEATURE_VERSION
 from demur.signals.protocol import Signal
 
 TUNING_SHARE = 0.3
@@ -141,20 +140,14 @@ async def _fitted(runner: Runner, tuning: Sequence[Drawn], answers: Sequence[Ans
     reads_logprobs = all(answer.has_logprobs or not answer.text for answer in answers)
     confidence = await fit_confidence(runner, tuning, candidates, setup, reads_logprobs=reads_logprobs)
     generations = [answer.plan.generation for answer in answers]
-    return Profile(
-        format=FORMAT,
-        model=identity,
-        feature_version=FEATURE_VERSION,
-        free=confidence.free,
-        costly=confidence.costly,
-        policy=Fitted.model_validate(
-            {"action": (await policy_for(runner, "logprob")).action, "threshold": 0, "k": 0}
-        ),
-        traffic=Traffic(
-            system=shared([system_prompt(generation.messages) for generation in generations]),
-            sampling=shared([sampling_of(generation.params) for generation in generations]),
-        ),
-        measured={"answers": len(tuning)} | confidence.measured,
+    action = (await policy_for(runner, "logprob")).action
+    traffic = Traffic(
+        system=shared([system_prompt(generation.messages) for generation in generations]),
+        sampling=shared([sampling_of(generation.params) for generation in generations]),
+    )
+    counted = replace(confidence, measured={"answers": len(tuning)} | confidence.measured)
+    return counted.profile(
+        identity, Fitted.model_validate({"action": action, "threshold": 0, "k": 0}), traffic
     )
 
 

@@ -37,10 +37,8 @@ async def open_runner(
 ) -> AsyncIterator[Runner]:
     if settings.judge_upstream and not settings.judge_model:
         raise ConfigError("judge_upstream needs `judge_model`, the name of the model to ask there.")
-    # Whoever can read the settings is the operator, whom the lock does not bind.
-    changes = {"lock": False, "hide_engine_models": False, "on_failure": "error", "shadow": False}
-    patience = {"check_timeout": max(settings.check_timeout, _PATIENCE)}
-    settings = settings.model_copy(update=changes | patience)
+    changes = {"on_failure": "error", "check_timeout": max(settings.check_timeout, _PATIENCE)}
+    settings = settings.for_operator().model_copy(update=changes)
     async with AsyncExitStack() as stack:
         store = stack.enter_context(closing(Store(cache)))
         engines = await stack.enter_async_context(aclosing(cached(open_engines(settings), settings, store)))

@@ -21,8 +21,7 @@ from demur.guard.trace import Rated
 from demur.policy.calibration import sampling_of
 from demur.policy.decision import weakest_of
 from demur.policy.policy import Fitted, Policy
-from demur.policy.profile import FORMAT, Certificate, Profile, Traffic
-from demur.signals.features import FEATURE_VERSION
+from demur.policy.profile import Certificate, Profile, Traffic
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +52,7 @@ async def calibrate_from_record(
     """`served` has the action."""
     _require_fit(sheet, goal)
     parts = [
-        [claim for claim in part if claim.label != "no claim" and not _is_left_out(claim, goal)]
+        [claim for claim in part if claim.label != "no claim" and not is_left_out(claim, goal)]
         for part in (sheet.claims[: sheet.draw.tuning], sheet.claims[sheet.draw.tuning :])
     ]
     profile = await _fitted(parts, setups, goal, served)
@@ -102,10 +101,9 @@ def _require_fit(sheet: Labelled, goal: Goal) -> None:
     if goal.max_error and not draw.is_independent:
         raise NotCertifiedError(
             f"{goal.refusal()}\nThe sheet has {len(draw.claims)} rows from {draw.chats} chats, and a "
-            "certificate "
-            "needs twice as many chats as rows. Record more traffic, or draw fewer rows."
+            "certificate needs twice as many chats as rows. Record more traffic, or draw fewer rows."
         )
-    if goal.max_error and {_is_left_out(claim, goal) for claim in sheet.claims if claim.record} == {True}:
+    if goal.max_error and {is_left_out(claim, goal) for claim in sheet.claims if claim.record} == {True}:
         raise NotCertifiedError(
             f"{goal.refusal()}\nThese replies were served under `cut`, which kept the rest of a doubtful one "
             "from being written. Record a shadow trial."
@@ -117,7 +115,7 @@ def _require_fit(sheet: Labelled, goal: Goal) -> None:
         )
 
 
-def _is_left_out(claim: LabelledClaim, goal: Goal) -> bool:
+def is_left_out(claim: LabelledClaim, goal: Goal) -> bool:
     """What followed a cut was never written, and a looser threshold would show it. The replies that escaped
     the cut are the confident ones, so they cannot stand for the others in a certificate."""
     return bool(claim.record and (claim.record.could_be_cut if goal.max_error else claim.record.was_cut))
@@ -137,21 +135,13 @@ async def _fitted(
         )
     tuning = tuning if goal.max_error else tuning + test
     model = await fit_to_record(tuning, signals if goal.signals is None else goal.signals, setups[0])
-    return Profile(
-        format=FORMAT,
-        model=identity,
-        feature_version=FEATURE_VERSION,
-        free=model.free,
-        costly=model.costly,
-        policy=served,
-        traffic=Traffic(
-            system=None,
-            raw_prompts=shared([record.is_raw for record in records]),
-            system_digest=shared([record.system for record in records]),
-            sampling=shared([sampling_of(record.params) for record in records]),
-        ),
-        measured=model.measured,
+    traffic = Traffic(
+        system=None,
+        raw_prompts=shared([record.is_raw for record in records]),
+        system_digest=shared([record.system for record in records]),
+        sampling=shared([sampling_of(record.params) for record in records]),
     )
+    return model.profile(identity, served, traffic)
 
 
 async def _row(claim: LabelledClaim, profile: Profile) -> _Row:

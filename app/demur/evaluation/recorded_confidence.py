@@ -41,8 +41,7 @@ async def fit_to_record(
     if len(examples) < MIN_CLAIMS:
         raise DataError(
             f"A fit needs {MIN_CLAIMS} scored claims that are labelled right or wrong among the sheet's "
-            "first "
-            f"rows, which are for tuning, and they have {len(examples)}. Label the sheet from its top."
+            f"first rows, which are for tuning, and they have {len(examples)}. Label the sheet from its top."
         )
     if fitting.fewest_of_a_kind(list(examples.values())) < fitting.MIN_OF_EACH:
         return _by_doubt_alone(list(examples.values()))

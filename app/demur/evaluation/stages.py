@@ -11,9 +11,11 @@ from demur.core.json import JsonObject
 from demur.evaluation import fitting
 from demur.evaluation.fitting import Example
 from demur.evaluation.ranking import Floats, Ranking, auroc
-from demur.policy.profile import Costly, CostlyStage, FreeStage, logit
+from demur.policy.fingerprint import Identity
+from demur.policy.policy import Fitted
+from demur.policy.profile import FORMAT, Costly, CostlyStage, FreeStage, Profile, Traffic, logit
 from demur.signals.asking import CHECK_PROMPTS
-from demur.signals.features import FeatureReader
+from demur.signals.features import FEATURE_VERSION, FeatureReader
 from demur.signals.protocol import Assessment
 from demur.text.claims import Claim
 
@@ -25,6 +27,18 @@ class ConfidenceModel:
     free: FreeStage
     costly: CostlyStage | None
     measured: JsonObject
+
+    def profile(self, model: Identity, policy: Fitted, traffic: Traffic) -> Profile:
+        return Profile(
+            format=FORMAT,
+            model=model,
+            feature_version=FEATURE_VERSION,
+            free=self.free,
+            costly=self.costly,
+            policy=policy,
+            traffic=traffic,
+            measured=self.measured,
+        )
 
 
 class FeatureRecorder:
@@ -81,8 +95,7 @@ class Stages:
         if not (kept or self._free.features):
             raise DataError(
                 "These replies have no logprobs, and no other signal told right from wrong by more than "
-                "noise "
-                f"({', '.join(candidates) or 'none was tried'}). Bring more rows, or try --checker."
+                f"noise ({', '.join(candidates) or 'none was tried'}). Bring more rows, or try --checker."
             )
         return ConfidenceModel(self._free, self._costly(kept, tried, setup) if kept else None, measured)
 

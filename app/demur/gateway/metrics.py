@@ -126,8 +126,8 @@ class Metrics:
         self._abstentions.labels(model).inc(any(span.source == "model" for span in report.spans))
         if report.status == "skipped":
             self._skips.labels(model, report.reason).inc()
-        elif report.calibration == "estimated" and report.reason:
-            for note in report.reason.split(", "):
+        elif report.calibration == "estimated":
+            for note in report.notes:
                 self._estimated.labels(model, note).inc()
 
     def _open(self, model: str) -> None:

@@ -133,17 +133,7 @@ class Check:
                     bool(edit.removed) and not self._plan.is_shadow,
                 )
                 self._trace.decisions.append(decision)
-            self._spans += (
-                ReportedSpan(
-                    self._length + m.start,
-                    self._length + m.end,
-                    m.confidence,
-                    m.threshold,
-                    m.doubtful,
-                    "model" if m.by_model else "gateway",
-                )
-                for m in edit.marks
-            )
+            self._spans += (mark.reported(self._length) for mark in edit.marks)
             text += self._counted(edit.text)
             if self._logprobs:
                 self._logprobs.note(claim, edit.removed)

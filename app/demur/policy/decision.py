@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from demur.policy.policy import Policy
+from demur.policy.report import ReportedSpan, Source
 from demur.policy.threshold import adapted_threshold
 from demur.policy.withheld import Withheld
 from demur.text.abstention import Unsure, abstention_in
@@ -42,6 +43,11 @@ class Mark:
     @property
     def withheld(self) -> bool:
         return self.doubtful and not self.is_code
+
+    def reported(self, offset: int = 0) -> ReportedSpan:
+        start, end = offset + self.start, offset + self.end
+        source: Source = "model" if self.by_model else "gateway"
+        return ReportedSpan(start, end, self.confidence, self.threshold, self.doubtful, source)
 
     def joined(self, later: "Mark") -> "Mark":
         weaker = min(self, later, key=lambda mark: mark.confidence)

@@ -7,6 +7,7 @@ from demur.policy.policy import Action, Method, Policy
 
 Status = Literal["checked", "skipped", "failed"]
 SkipReason = Literal["off", "shadow", "json", "tool_call", "grammar", "not_factual"]
+Source = Literal["gateway", "model"]
 Calibration = Literal["none", "estimated", "certified"]
 # How a check fell short of its policy, or a reply of its profile.
 Note = Literal[
@@ -31,7 +32,7 @@ class ReportedSpan:
     confidence: float
     threshold: float
     doubtful: bool
-    source: Literal["gateway", "model"] = "gateway"
+    source: Source = "gateway"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,10 @@ class Report:
     uncertainty: float | None
     check_tokens: int
     spans: list[ReportedSpan]
+
+    @property
+    def notes(self) -> list[str]:
+        return self.reason.split(", ") if self.reason and self.status == "checked" else []
 
 
 def unchecked_report(policy: Policy, reason: SkipReason) -> Report:
