@@ -112,12 +112,12 @@ def claims_in(folder: Folder, scope: Scope, setups: Collection[str]) -> Iterator
 
 def survey(folder: Folder, scope: Scope) -> Population:
     """Of one model, with its latest weights. Models are never pooled, and names only on request."""
-    weights, lost = _Weights(folder), 0
+    weights, lost, of_any_name = _Weights(folder), 0, replace(scope, names=())
     counts: dict[str, Census] = {}
     by_name: Counter[str] = Counter()
     for reply in folder.records(Summary):
         lost += reply.lost_before
-        if reply.setup and (claims := replace(scope, names=()).claims_of(reply)):
+        if reply.setup and (claims := of_any_name.claims_of(reply)):
             by_name[reply.name] += len(claims)
             if reply.name in (scope.names or by_name):
                 census = counts.setdefault(weights.first_of(reply.setup), Census(reply.model, reply.time))

@@ -77,12 +77,15 @@ class Catalog:
 
     async def target(self, name: str | None) -> tuple[str, NamedModel]:
         """Only what the engine lists: llama.cpp answers to any name, which would evade a named model."""
-        default = await self.default_name()
-        if not self._known or self._target_of(name or default)[0] not in self._known:
-            await self.refresh()  # vLLM can load an adapter at any time
-        model, named = self._target_of(name or default)
+        name = name or await self.default_name()
+        if not self._known:
+            await self.refresh()
+        model, named = self._target_of(name)
         if model not in self._known:
-            raise UnknownModelError(name or default, [info.name for info in self._listed()])
+            await self.refresh()  # vLLM can load an adapter at any time
+            model, named = self._target_of(name)
+        if model not in self._known:
+            raise UnknownModelError(name, [info.name for info in self._listed()])
         return model, named
 
     async def route(

@@ -53,7 +53,6 @@ class Guard:
         with self.catalog.watching_for_outage():
             plan, stream = await self._begin(request, traced)
             unfinished = {at: self._choice_guard(traced, trace) for at, trace in enumerate(traced.choices)}
-            enforces = plan.policy.enforces and not plan.is_shadow
             still_generating, accepted = len(unfinished), False
             async with aclosing(stream) as events, _without_quotes():
                 async for event in events:
@@ -61,7 +60,7 @@ class Guard:
                         accepted = True
                         yield ReplyInfo()
                     if isinstance(event, ReplyInfo):
-                        yield replace(event, fields={}) if enforces else event
+                        yield replace(event, fields={}) if plan.withholds else event
                         continue
                     still_generating -= bool(event.finish_reason)
                     if event.index in unfinished:
@@ -119,7 +118,7 @@ class Guard:
             if plan.settings.on_failure == "error":
                 traced.choices[0].has_failed = True
                 raise CheckError(fault)
-        withholds = request.is_preview or (plan.policy.enforces and not plan.is_shadow)
+        withholds = request.is_preview or plan.withholds
         if withholds and plan.turns_dial and self.catalog.continues_replies(generation.model):
             return plan, Dial(self._engine, generation, plan.resumes, spendings).events()
         return plan, self._engine.generate(generation)

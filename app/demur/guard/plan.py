@@ -45,6 +45,10 @@ class Plan:
         return ReplyReader(self.question, self.settings.marker, style)
 
     @property
+    def withholds(self) -> bool:
+        return self.policy.enforces and not self.is_shadow
+
+    @property
     def turns_dial(self) -> bool:
         """Whether the method weighs an adapter's doubt itself, and so may overrule its abstention."""
         if not (self.policy.halt and self.policy.halt.style == "halt"):
@@ -71,23 +75,24 @@ def make_plan(
 ) -> Plan:
     policy, profile, passages = route.policy, None, passages_of(request)
     notes: list[Note] = []
-    lack: Note = "has_media" if has_media(request.messages) else "no_passages"
     if policy.method == "grounding" and not passages:
         policy = route.ungrounded
-        notes.append(lack)
+        notes.append(_why_no_passages(request))
     if match and policy.method == "profile":
         profile = match.profile
         notes += (*match.notes, *departures(profile, policy, generation.messages, generation.params))
         if profile.traffic.raw_prompts not in (None, request.prompt is not None):
             notes.append("other_route")
         if "grounding" in profile.signals and not passages:
-            notes.append(lack)
+            notes.append(_why_no_passages(request))
     question = read_question(request.messages, prefill_of(request) or "")
     # "Say that as a poem" must not bring back what an earlier turn withheld, nor hide a source's facts.
     is_strict = settings.check_not_factual or settings.on_skip == "error"
-    is_strict |= request.prompt is not None and breaks_off(request.prompt)
     if question.purpose != "facts" and (
-        is_strict or passages or has_markers(request.messages, settings.marker)
+        is_strict
+        or passages
+        or has_markers(request.messages, settings.marker)
+        or (request.prompt is not None and breaks_off(request.prompt))
     ):
         question = replace(question, purpose="facts")
     if _is_trial(request, settings):
@@ -96,6 +101,10 @@ def make_plan(
     return Plan(
         policy, settings, generation, question, passages, request.top_logprobs, profile, notes, is_shadow
     )
+
+
+def _why_no_passages(request: GuardRequest) -> Note:
+    return "has_media" if has_media(request.messages) else "no_passages"
 
 
 def skip_reason(plan: Plan, request: GuardRequest) -> SkipReason | None:
