@@ -11,8 +11,9 @@ services:
     environment:
       HF_TOKEN:
       VLLM_NO_USAGE_STATS: "1"
+      XDG_CACHE_HOME: /cache # for the weights, and for what vLLM compiles
     volumes:
-      - model-cache:/root/.cache
+      - model-cache:/cache
       - ./models/halt:/adapters/halt:ro
     shm_size: 8gb
     deploy:
