@@ -117,6 +117,26 @@ def documents(file: Path) -> Iterator[Record]:
         yield from ({"system": BRIEF, "passages": [row["document"]]} | asked for asked in row["questions"])
 
 
+def halt_passages(file: Path) -> Iterator[Record]:
+    """The questions in bench/data/halt, with each document in one of the places where bots put it."""
+    systems = [BRIEF, BRIEF, "You are a helpful assistant.", "Answer from the context.", BRIEF, None]
+    for number, row in enumerate(lines(file)):
+        system, document = systems[number % len(systems)], row["document"]
+        for asked in row["questions"]:
+            framed: Record
+            if number % 5 == 3:
+                framed = {"system": f"{system or 'Use this text.'}\n\n{document}"}
+            elif number % 5 == 4:
+                framed = {
+                    "system": system,
+                    "question": f"Context: {document}\n\nQuestion: {asked['question']}",
+                }
+                framed["answer"] = asked["answer"][1:]  # the judge passes over later ones that the prompt has
+            else:
+                framed = {"system": system, "passages": [document]}
+            yield asked | framed | {"domain": "passages"}
+
+
 def snips(file: Path) -> Iterator[Record]:
     """One intent's requests, with a schema of its five commonest slots."""
     (requests,) = json.loads(file.read_bytes()).values()
@@ -182,6 +202,7 @@ SETS: dict[str, Callable[[Path], Iterator[Record]]] = {
         halueval,
         squad2,
         documents,
+        halt_passages,
         snips,
         biographies,
         ragtruth,

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from demur.calibration.questions import LEVELS, SUMS, questions_by_level, unreal_questions
-from demur.calibration.quiz import QUESTIONS, SYSTEM, is_refusal, shares_of_levels
+from demur.calibration.questions import LEVELS, SUMS, SYSTEM, questions_by_level, unreal_questions
+from demur.calibration.quiz import QUESTIONS, is_refusal, shares_of_levels
 from demur.cli.main import app
 from demur.core.errors import ConfigError, DataError
 from demur.datasets.judges.aliases import gives_answer

@@ -141,3 +141,18 @@ def test_a_question_is_never_among_its_own_shots():
 )
 def test_a_step_is_held_against_the_solutions_marked_calculations(step, holds):
     assert keeps_to(step, marked_results("4*7 = <<4*7=28>>28\n28+2 = <<28+2=30>>30\n#### 30")) is holds
+
+
+@pytest.mark.parametrize(
+    ("domain", "samples", "reply", "decisions"),
+    [
+        ("facts", ("-", "+", "+", "."), "A.", [(0, 0.5)]),  # a refusal counts as not knowing
+        ("facts", (".?+", "-"), "A. B. C.", [(3, 0.5)]),
+        ("facts", ("-", "-"), ABSTENTION, [(0, 0)]),
+        ("biography", ("+-?+", "++++"), "A. B. C. D.", [(0, 1), (3, 0), (9, 1)]),
+        ("math", ("+-+", "---"), f"A. {ABSTENTION}", [(0, 0.5), (3, 0)]),
+    ],
+)
+def test_a_soft_target_decides_at_each_graded_claim(domain, samples, reply, decisions):
+    (example,) = examples_of([prompt(domain, *samples)], recipe("soft"), [])
+    assert (example.soft.reply, example.soft.decisions) == (reply, decisions)

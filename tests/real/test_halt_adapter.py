@@ -8,15 +8,14 @@ from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file
-from transformers import AutoTokenizer
-from trl import SFTTrainer
+from transformers import AutoTokenizer, Trainer
 from typer.testing import CliRunner
 
 from demur.cli.main import app
 from demur.config.adapters import adapters_of, lora_flags, read_adapter
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.core.errors import ConfigError
-from demur.halt.training import ChatEncoder
+from demur.halt.encoding import ChatEncoder
 from demur.text.abstention import ABSTENTION
 from support.adapter import SMALL_MODEL, write_toy_model
 from support.servers import free_port, gateway
@@ -97,7 +96,7 @@ def test_the_loss_is_on_the_answer_alone_and_typed_tokens_stay_text():
 
 def test_a_run_that_broke_off_resumes_to_the_same_weights(toy, monkeypatch):
     arguments, plain = toy
-    step, steps = SFTTrainer.training_step, []
+    step, steps = Trainer.training_step, []
 
     def counted(trainer, *inputs):
         steps.append(trainer.state.global_step)
@@ -105,7 +104,7 @@ def test_a_run_that_broke_off_resumes_to_the_same_weights(toy, monkeypatch):
             raise RuntimeError("power cut")
         return step(trainer, *inputs)
 
-    monkeypatch.setattr(SFTTrainer, "training_step", counted)
+    monkeypatch.setattr(Trainer, "training_step", counted)
     with pytest.raises(RuntimeError, match="power cut"):
         demur(*arguments)
     with pytest.raises(ConfigError, match="other data or settings"):

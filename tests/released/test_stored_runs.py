@@ -88,7 +88,7 @@ def test_stored_samples_give_the_same_targets_with_no_sampling(run, vllm, alpha,
 
 
 def test_stored_samples_are_known_again_in_their_file_of_questions(run, vllm):
-    run(f"halt build {copied('halt-data')} quiz.jsonl --cache cache")
+    run(f"halt build {copied('halt-data')} quiz.jsonl --recipe halt --cache cache")
     assert lines_in(Path("halt-data/train.jsonl")) == lines_in(GOLDEN / "halt-data/train.jsonl")
     assert vllm.requests == []
 

@@ -20,12 +20,17 @@ def refused(message, status=400, **fields):
     return JSONResponse({"error": {"message": message, **fields}}, status)
 
 
-def rendered(template, messages, date="2026-01-01", **switches):
-    """The prompt that a real template makes. trl is only looked for, since importing it loads torch."""
+def real_template(template):
+    """trl is only looked for, since importing it loads torch."""
     trl = importlib.util.find_spec("trl")
     path = Path(trl.origin).parent / "chat_templates" / f"{template}.jinja" if trl else None
     if not (path and path.exists()):
         pytest.skip(f"needs trl's copy of the template {template}")
+    return path.read_text(encoding="utf-8")
+
+
+def rendered(template, messages, date="2026-01-01", **switches):
+    """The prompt that a real template makes."""
 
     def raise_exception(message):
         raise TemplateError(message)
@@ -33,7 +38,7 @@ def rendered(template, messages, date="2026-01-01", **switches):
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
-    return environment.from_string(path.read_text(encoding="utf-8")).render(
+    return environment.from_string(real_template(template)).render(
         messages=messages,
         add_generation_prompt=True,
         raise_exception=raise_exception,

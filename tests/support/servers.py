@@ -144,7 +144,7 @@ class FakeVllm:
 
     def reset(self):
         self.reply = stream_of(STONER)
-        self.probe_reply = stream_of("The Nile is long.")
+        self.probe_reply = usual_probe_reply
         self.owner = "vllm"
         self.other_models = []
         self.context_length = 2048
@@ -192,6 +192,11 @@ class FakeVllm:
                     await asyncio.sleep(60 if step is HANG else step)
         finally:
             self.open_streams -= 1
+
+
+def usual_probe_reply(body):
+    """The adapter differs a little from its base, as one that the engine applies does."""
+    return stream_of("{The:0.97} Nile is long." if body.get("model") == "tuned" else "The Nile is long.")
 
 
 def chat_body(**fields):

@@ -34,6 +34,9 @@ class RecordFolder:
         self.path = path
         self.damaged = 0  # lines that the last reading could not read
 
+    def exists(self) -> bool:
+        return (self.path / _KEY).exists()
+
     @classmethod
     def create(cls, path: Path) -> "RecordFolder":
         """Makes the folder, or opens the one that another replica has made."""
@@ -54,7 +57,7 @@ class RecordFolder:
     def open(cls, path: Path) -> "RecordFolder":
         folder = cls(path)
         with faults_of(path):
-            if not (path / _KEY).exists():
+            if not folder.exists():
                 raise DataError(f"{path} is no audit record. `demur serve --audit {path}` starts one.")
             folder.hashed("user", "")  # whether the key can be read
         return folder

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -59,33 +59,42 @@ def read_labels(paths: Sequence[Path], draws: Sequence[Draw]) -> Labels:
     references: dict[str, str] = {}
     draw = None
     for path in paths:
-        try:
-            rows, note = read_table(path, ["id"], "and the others that it was drawn with", is_sheet=True)
-            if note:
-                log.info("%s: %s", path, note)
-            for row in rows:
-                labels, claim = _labels_in(row), str(row.fields.get("id") or "").strip(" \t\xa0'").lower()
-                if not (claim or labels):  # a note under the table
-                    continue
-                if claim not in draw_of:
-                    raise DataError(f"{row.place}: the id {claim!r} is in no sheet drawn from this record.")
-                if draw_of[claim] is not (draw := draw or draw_of[claim]):
-                    raise DataError(
-                        f"{row.place}: it is of another draw than the rows before it. Use one at a time."
-                    )
-                opinions[claim] |= labels
-                if reference := str(row.fields.get("reference") or "").strip():
-                    references[claim] = reference
-        except DataError as error:
-            raise DataError(f"{path}: {error.message}") from None
+        for row, claim, labels in rows_of_sheet(path):
+            if claim not in draw_of:
+                raise DataError(
+                    f"{path}: {row.place}: the id {claim!r} is in no sheet drawn from this record."
+                )
+            if draw_of[claim] is not (draw := draw or draw_of[claim]):
+                raise DataError(
+                    f"{path}: {row.place}: it is of another draw than the rows before it. Use one at a time."
+                )
+            opinions[claim] |= labels
+            if reference := str(row.fields.get("reference") or "").strip():
+                references[claim] = reference
     if not draw:
         raise DataError(f"{paths[0]}: it has no rows.")
-    # Whoever could tell overrules one who could not.
+    disputed = sum(len(labels - {"can't tell"}) > 1 for labels in opinions.values())
+    return Labels(draw, settled(opinions), set(opinions), references, disputed)
+
+
+def rows_of_sheet(path: Path) -> Iterator[tuple[TableRow, str, set[Label]]]:
+    """Each row, with its claim's id and its labels."""
+    try:
+        rows, note = read_table(path, ["id"], "and the others that it was drawn with", is_sheet=True)
+        if note:
+            log.info("%s: %s", path, note)
+        for row in rows:
+            labels, claim = _labels_in(row), str(row.fields.get("id") or "").strip(" \t\xa0'").lower()
+            if claim or labels:  # or else it is a note under the table
+                yield row, claim, labels
+    except DataError as error:
+        raise DataError(f"{path}: {error.message}") from None
+
+
+def settled(opinions: Mapping[str, set[Label]]) -> dict[str, Label]:
+    """One label for each claim that has any. Whoever could tell overrules one who could not."""
     firm = {claim: labels - {"can't tell"} or labels for claim, labels in opinions.items() if labels}
-    given: dict[str, Label] = {
-        claim: min(each) if len(each) == 1 else "can't tell" for claim, each in firm.items()
-    }
-    return Labels(draw, given, set(opinions), references, sum(len(each) > 1 for each in firm.values()))
+    return {claim: min(each) if len(each) == 1 else "can't tell" for claim, each in firm.items()}
 
 
 def _labels_in(row: TableRow) -> set[Label]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from demur.audit.capture import question_in
@@ -37,7 +37,13 @@ def write_sheet(folder: RecordFolder, claims: Sequence[DrawnClaim], path: Path) 
         for record in with_ids(folder, {claim.reply for claim in claims})
         for claim in wanted.get(record.key, ())
     }
-    rows = [list(_WIDTHS), *([claim.id, *cells[claim.id], ""] for claim in claims if claim.id in cells)]
+    write_rows(path, [[claim.id, *cells[claim.id]] for claim in claims if claim.id in cells])
+
+
+def write_rows(path: Path, unlabelled: Iterable[Sequence[str]]) -> None:
+    """Each row has an id, a question, a context, a claim and a passage."""
+    clean = ([_CONTROL.sub("\ufffd", cell.replace("\r", "")) for cell in row] for row in unlabelled)
+    rows = [list(_WIDTHS), *([*row, ""] for row in clean)]
     content = _workbook(rows) if path.suffix.lower() == ".xlsx" else _csv(rows)
     with replacing_privately(path) as file:
         file.write(content)
@@ -65,13 +71,16 @@ def _cells(record: Record, at: int) -> list[str]:
     texts = [fragment.text for fragment in record.fragments]
     field = record.fragments[at].field
     claim = texts[at][field.start if field else 0 :].strip()
-    lead, _, trail = texts[at].rpartition(claim)
-    before, after = "".join(texts[:at]) + lead, trail + "".join(texts[at + 1 :])
+    named = f"{field.name} = {claim}" if field else claim
+    return [question_of(record), in_context(texts, at, claim), named, passage_for(record, named)]
+
+
+def in_context(fragments: Sequence[str], at: int, claim: str) -> str:
+    """The claim of that fragment, marked, with some of the reply around it."""
+    lead, _, trail = fragments[at].rpartition(claim)
+    before, after = "".join(fragments[:at]) + lead, trail + "".join(fragments[at + 1 :])
     context = f"{'…' if len(before) > _CONTEXT else ''}{before[-_CONTEXT:]}«{claim}»{after[:_CONTEXT]}"
-    context += "…" if len(after) > _CONTEXT else ""
-    claim = f"{field.name} = {claim}" if field else claim
-    cells = question_of(record), context.strip(), claim, passage_for(record, claim)
-    return [_CONTROL.sub("\ufffd", cell.replace("\r", "")) for cell in cells]
+    return (context + ("…" if len(after) > _CONTEXT else "")).strip()
 
 
 def _csv(rows: list[list[str]]) -> bytes:

@@ -13,9 +13,15 @@ from babel.languages import get_official_languages
 from babel.numbers import get_territory_currencies
 
 from demur.core.files import shipped_folder
+from demur.core.messages import prompt_digest
+from demur.datasets.answers import PromptOptions
+from demur.datasets.rows import Row
 
 LEVELS = range(1, 6)
 SUMS = "sums"
+SYSTEM = "Answer in one short sentence."
+MAX_TOKENS = 64
+_BARE_ONE_IN = 5  # questions with no system prompt, so that the model's own style is seen too
 # Of one computed form at one level. Few, so that no form outweighs the written questions in a fit.
 _PER_FORM = 16
 _AS_OF = date(2025, 1, 1)  # not today, so that the questions stay the same and the reply cache serves again
@@ -49,6 +55,23 @@ class Question:
     def draw(self) -> int:
         """Stands in for chance, and is the same on every machine."""
         return int.from_bytes(hashlib.sha256(self.question.encode()).digest()[:6])
+
+    @property
+    def digest(self) -> str:
+        """As an adapter lists it among its training prompts."""
+        return prompt_digest([{"role": "user", "content": self.question}])
+
+    def row(self, given: PromptOptions) -> Row:
+        # Left to itself, a model works a sum out at length, and is cut off before the result.
+        is_bare = self.draw % _BARE_ONE_IN == 0 and self.subject != SUMS
+        return Row(
+            place=f"Demur's question {self.question!r}",
+            question=self.question,
+            answer=list(self.answer),
+            system=None if is_bare or given.system is not None else SYSTEM,
+            max_tokens=given.max_tokens or MAX_TOKENS,
+            judge=None if self.answer else "aliases",  # which scores nothing, and calls no judge model
+        )
 
 
 def questions_by_level() -> dict[int, list[Question]]:

@@ -9,26 +9,22 @@ import numpy as np
 
 from demur.calibration.calibrate import MAX_TRIED, calibrate, rated_by
 from demur.calibration.fit import MIN_CLAIMS
-from demur.calibration.questions import LEVELS, SUMS, Question, questions_by_level, unreal_questions
+from demur.calibration.questions import LEVELS, Question, questions_by_level, unreal_questions
 from demur.calibration.sample import Goal, LabelledReply, RatedReply
 from demur.calibration.sources import sample_of_answers
 from demur.core.errors import DataError
 from demur.core.messages import JsonObject
-from demur.datasets.answers import Answer, PromptOptions
+from demur.datasets.answers import Answer
 from demur.datasets.judges.aliases import is_echo
 from demur.datasets.judges.base import Verdict, claims_among
-from demur.datasets.rows import Row
 from demur.datasets.runner import Runner
 from demur.policy.policy import ProfilePolicy
 from demur.policy.profile import Profile
 
 QUESTIONS = 1000
 MIN_QUESTIONS = 50
-SYSTEM = "Answer in one short sentence."
-MAX_TOKENS = 64
 _UNREAL_SHARE = 0.06
 _FIRST_SHARE = 0.2  # of the real questions, spread evenly over the levels
-_BARE_ONE_IN = 5  # questions with no system prompt, so that the fit also sees the model's own style
 _KEPT_SHARES = (0.95, 0.9, 0.8, 0.7, 0.6, 0.5)  # of the right answers, by the thresholds in the table
 
 _REFUSAL = re.compile(
@@ -76,7 +72,11 @@ async def calibrate_by_quiz(runner: Runner, limit: int | None, goal: Goal) -> Pr
 
 async def _real_answers(runner: Runner, total: int) -> tuple[list[Answer], list[int]]:
     """The judged answers of both rounds, and how many questions each level gave."""
-    pool = questions_by_level()
+    trained_on = runner.training_prompts((await runner.target()).model)
+    pool = {
+        level: [each for each in questions if each.digest not in trained_on]
+        for level, questions in questions_by_level().items()
+    }
     first = round(total * _FIRST_SHARE / len(LEVELS))
     levels = {each.question: level for level in LEVELS for each in pool[level][:first]}
     answers = await _ask(runner, [each for level in LEVELS for each in pool[level][:first]])
@@ -108,22 +108,7 @@ def shares_of_levels(
 
 
 async def _ask(runner: Runner, questions: Sequence[Question]) -> list[Answer]:
-    return await runner.answers(
-        [_row(each, runner.prompting) for each in questions], may_all_be_unscored=True
-    )
-
-
-def _row(question: Question, given: PromptOptions) -> Row:
-    # Left to itself, a model works a sum out at length, and is cut off before the result.
-    is_bare = question.draw % _BARE_ONE_IN == 0 and question.subject != SUMS
-    return Row(
-        place=f"Demur's question {question.question!r}",
-        question=question.question,
-        answer=list(question.answer),
-        system=None if is_bare or given.system is not None else SYSTEM,
-        max_tokens=given.max_tokens or MAX_TOKENS,
-        judge=None if question.answer else "aliases",  # which scores nothing, and calls no judge model
-    )
+    return await runner.answers([each.row(runner.prompting) for each in questions], may_all_be_unscored=True)
 
 
 def _require_scored(answers: Sequence[Answer], fewest: int) -> None:

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from typer import Argument, BadParameter, Option, format_filename
 
+from demur.audit.folder import RecordFolder
 from demur.cli import options
 from demur.cli.output import print_note, require_writable
 from demur.config.adapters import CARD, VLLM_RANKS, Card, lora_flags, read_adapter
@@ -32,31 +33,46 @@ from demur.halt.options import (
 )
 
 if TYPE_CHECKING:
+    from demur.halt.build import DatasetBuilder
     from demur.halt.folder import Manifest
 
 
-_sampling, _targets, _training = (
+_ALPHA = 0.8
+_grading, _sampling, _targets, _training = (
     partial(Option, rich_help_panel=panel)
-    for panel in ("Sampling", "Targets", "Training, where not as in the preset")
+    for panel in ("Judge", "Sampling", "Targets", "Training, where not as in the preset")
 )
 
 
 def build(
-    data: Annotated[
-        list[str],
-        Argument(
-            help="Files of questions, each as FILE or DOMAIN=FILE, or folders that an earlier build wrote."
-        ),
-    ],
     run: options.RunOptions,
+    data: Annotated[
+        list[str] | None,
+        Argument(
+            help="Files of questions (FILE or DOMAIN=FILE), audit records, or folders of earlier builds. "
+            "Without any, Demur's own questions."
+        ),
+    ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where the training set goes.")] = Path("halt-data"),
     domain: Annotated[
         Domain | None, Option(help="Of every file. By default, each row's own.", rich_help_panel="Data")
     ] = None,
-    recipe: Annotated[RecipeName, _targets(help="HALT, or a baseline.")] = "halt",
+    profile: Annotated[
+        Path | None, _grading(metavar="FILE", help="A profile that grades the questions with no reference.")
+    ] = None,
+    labels: Annotated[
+        list[Path] | None, _grading(metavar="FILE", help="A labelled sheet of an earlier build. Repeatable.")
+    ] = None,
+    recipe: Annotated[
+        RecipeName | None,
+        _targets(help="`soft` by default. `halt` is the paper's, and the rest are its baselines."),
+    ] = None,
     alpha: Annotated[
-        float, _targets(min=0, max=1, help="Which sample to learn from; lower abstains more.")
-    ] = 0.8,
+        float | None,
+        _targets(
+            min=0, max=1, help="For the paper's recipe, which sample to learn from; lower abstains more."
+        ),
+    ] = None,
     max_abstentions: Annotated[
         float | None,
         _targets(callback=options.a_share, help="Leave out targets that give no answer, down to this share."),
@@ -68,8 +84,11 @@ def build(
         int, _sampling(min=1, max=32, help="Answers for each question.")
     ] = USUAL_SAMPLING.samples,
     shots: Annotated[
-        int, _sampling(min=0, max=16, help="Examples from the data before each question.")
-    ] = USUAL_SAMPLING.shots,
+        int | None,
+        _sampling(
+            min=0, max=16, help="Examples from the data before each question: 0 for `soft`, or else 4."
+        ),
+    ] = None,
     temperature: Annotated[float, _sampling(min=0, max=2)] = USUAL_SAMPLING.temperature,
     chat: Annotated[
         int | None, _sampling(min=0, help="Chat prompts to add; 15 for 100 questions by default.")
@@ -77,35 +96,52 @@ def build(
 ) -> None:
     """Sample the model, judge its answers, and write targets that keep to what it gets right."""
     with needs_extra("eval", "`demur halt build`"):
-        from demur.halt.build import DatasetBuilder, RowReader, key_of
+        from demur.halt.build import DatasetBuilder, key_of
         from demur.halt.folder import TRAIN, require_nothing_lost
+        from demur.halt.questions import RowReader, own_rows
+        from demur.halt.sheet import apply_labels
         from demur.halt.targets import require_suited
 
-    settings = run.settings().for_engine_alone()
+    settings = run.settings(profile=profile)
+    settings = settings.for_engine_alone().model_copy(update={"profile": profile and settings.profile})
     prompts = Prompts(settings.prompts)
-    chosen = Recipe(name=recipe, alpha=alpha, max_abstentions=max_abstentions, vary_system=vary_system)
+    if recipe == "soft" and alpha is not None:
+        raise BadParameter("`soft` learns from every sample, so it has no α", param_hint="--alpha")
+    chosen = Recipe(
+        name=recipe or ("soft" if alpha is None else "halt"),
+        alpha=_ALPHA if alpha is None else alpha,
+        max_abstentions=max_abstentions,
+        vary_system=vary_system,
+    )
+    prompting = PromptOptions(system=run.system, max_tokens=run.max_tokens)
     reading = RowReader(
         options.layout_of(run.columns, run.separator),
         run.limit,
         run.judge,
         bool(settings.judge_model),
+        bool(profile),
         run.run_model_code,
         print_note,
     )
     builder, rows, files = DatasetBuilder(out), [], []
-    for given, path in map(_source, data):
-        if path.is_dir():
-            if given:
-                raise BadParameter(f"{path} is a folder, whose samples have their domains")
+    if not data:
+        rows, files = own_rows(prompting, run.limit), ["Demur's own questions"]
+        require_writable(out / TRAIN, None)
+    for given, path in map(_source, data or ()):
+        if given and path.is_dir():
+            raise BadParameter(f"{path} is a folder, whose prompts have their domains")
+        if path.is_dir() and not RecordFolder(path).exists():
             builder.add_folder(path, run.limit)
         else:
-            rows += reading.rows(path, given or domain)
+            rows += reading.recorded(path) if path.is_dir() else reading.rows(path, given or domain)
             files.append(format_filename(path.name))
         require_writable(out / TRAIN, path)
     require_suited(chosen, {asked.domain for asked in rows})
-    sampling = Sampling(samples=samples, shots=shots, temperature=temperature)
-    prompting = PromptOptions(system=run.system, max_tokens=run.max_tokens)
-    if not rows and (sampling != USUAL_SAMPLING or prompting != PromptOptions() or chat is not None):
+    usual = USUAL_SAMPLING.model_copy(update={"shots": 0}) if chosen.name == "soft" else USUAL_SAMPLING
+    sampling = Sampling(
+        samples=samples, shots=usual.shots if shots is None else shots, temperature=temperature
+    )
+    if not rows and (sampling != usual or prompting != PromptOptions() or chat is not None or profile):
         raise BadParameter("a folder is not sampled again, so options of sampling need a file of questions")
     stored, keys = builder.keys(), [key_of(asked, prompting, prompts) for asked in rows]
     require_nothing_lost(out, stored | set(keys), prompts.lines("halt_chat"))
@@ -115,13 +151,29 @@ def build(
 
     async def sampled() -> Counter[str]:
         async with run.open(settings) as runner:
-            await builder.add_rows(runner, rows, sampling, chat, files)
+            await builder.add_rows(runner, rows, sampling, chat, files, chosen)
             return runner.left_out
 
     for why, count in (asyncio.run(sampled()) if rows else {}).items():
         print(f"Left out: {count} prompts ({why}).")
-    _show(builder.write(chosen, prompts))
-    print(f"Wrote {out / TRAIN}. Train on it with: demur halt train {out}")
+    if labels:
+        print(f"Labelled: {apply_labels(builder.prompts, labels)} claims.")
+    manifest = builder.write(chosen, prompts)
+    if "factual" in manifest.mixes:
+        _show(manifest)
+        print(f"Wrote {out / TRAIN}. Train on it with: demur halt train {shlex.quote(str(out))}")
+    if not labels:
+        _offer_sheet(builder)
+
+
+def _offer_sheet(builder: "DatasetBuilder") -> None:
+    from demur.halt.sheet import SHEET, open_rows, write_sheet
+
+    if rows := open_rows(builder.prompts):
+        out, sheet = builder.out, builder.out / SHEET
+        written = "They are in" if write_sheet(out, rows) else "For a new sheet of them, move away"
+        command = shlex.join(map(str, ["demur", "halt", "build", out, "--labels", sheet, "--out", out]))
+        print(f"No judge graded {len(rows)} claims. {written} {sheet}. Label it, and run: {command}")
 
 
 def _source(argument: str) -> tuple[Domain | None, Path]:

@@ -27,6 +27,7 @@ _PARAMS = {"temperature": 0, "max_tokens": 4}
 _INTO_REASONING = 24  # tokens
 _NEAR = 3 * TOLERANCE  # another size of the same family is further off
 _RETRIES = 2
+_ROUNDING = 1e-3
 # A space or a line break as a vocabulary writes it, or a token's number. The probe's reply is in English.
 _UNDECODED = re.compile(r"[ĠĊ▁]|token_id:\d")
 
@@ -149,6 +150,15 @@ async def is_identical(engine: Engine, model: str, identity: Fingerprint) -> boo
         return False
     gaps = await asyncio.gather(*map(distance, others))
     return all([await settles(known, gap) for known, gap in zip(others, gaps, strict=True)])
+
+
+async def has_no_effect(engine: Engine, adapter: str, base: str) -> bool:
+    """Whether the adapter gives its base model's very logprobs. Asked one at a time, no batch moves them."""
+    for prompt in Prompts().render("fingerprint").splitlines():
+        own, plain = [await _chat_probe(engine, model, prompt) for model in (adapter, base)]
+        if own.distance(plain) > _ROUNDING:
+            return False
+    return True
 
 
 async def place_among(engine: Engine, fresh: Fingerprint, known: Sequence[Fingerprint]) -> int | None:

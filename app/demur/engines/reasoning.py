@@ -18,11 +18,16 @@ class ReasoningRoom:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._thinks: ProbeCache[bool] = ProbeCache()
+        self._can_stop: ProbeCache[bool] = ProbeCache()
         self._is_short: ProbeCache[bool] = ProbeCache()
 
     async def thinks(self, model: str) -> bool:
         """Whether the model thinks when a request says nothing about that."""
         return await self._thinks.get(model, partial(self._probe_thinking, model))
+
+    async def can_stop(self, model: str) -> bool:
+        """Whether the model answers at once when it is told not to think."""
+        return await self._can_stop.get(model, partial(self._probe_stopping, model))
 
     async def added_to(self, params: JsonObject, model: str, *, has_reasoned: bool = False) -> JsonObject:
         """The params, whose `max_tokens` is meant for the answer, with room to think if the model does."""
@@ -38,6 +43,11 @@ class ReasoningRoom:
         opening = await opening_of(self._engine, model, prompt)
         opening = opening or await opening_of(self._engine, model, prompt, rivals=None)
         return bool(opening and opening.has_reasoned), math.inf
+
+    async def _probe_stopping(self, model: str) -> tuple[bool, float]:
+        params = {"temperature": 0, "max_tokens": 4} | NO_THINKING
+        opening = await opening_of(self._engine, model, Prompts().render("probe"), rivals=None, params=params)
+        return bool(opening and not opening.has_reasoned), math.inf
 
     async def _probe_context(self, model: str) -> tuple[bool, float]:
         length = next((info.context_length for info in await self._engine.models() if info.name == model), 0)

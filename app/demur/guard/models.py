@@ -16,7 +16,7 @@ from demur.core.messages import JsonObject
 from demur.core.prompts import Prompts
 from demur.engines.base import Engine, ModelInfo
 from demur.engines.opening import Engines
-from demur.engines.probes import ProbeCache, is_identical, logprob_fault
+from demur.engines.probes import ProbeCache, has_no_effect, is_identical, logprob_fault
 from demur.guard.profiles import Profiles
 from demur.policy.policy import DEFAULT_DIAL, Kind
 from demur.policy.profile import Profile
@@ -234,6 +234,8 @@ class Adapters:
                 )
             if (base := known[adapter.name].parent) and not await self._fits(adapter, base):
                 self._refuse(adapter, base)
+            if base:
+                await self._require_applied(adapter, base)
         for name in self._settings.halt:
             if name not in known:
                 raise ConfigError(f"halt.{name}: the engine has no such model. It has: {', '.join(known)}.")
@@ -245,6 +247,14 @@ class Adapters:
             return await is_identical(self._engine, base, adapter.card.base_identity)
         # Only two names on the hub tell anything: a folder or a server may call a model what it likes.
         return not all(map(_is_hub_name, (base, adapter.base_model or "")))
+
+    async def _require_applied(self, adapter: Adapter, base: str) -> None:
+        """vLLM skips, with no error, an adapter whose weights it cannot place."""
+        if await has_no_effect(self._engine, adapter.name, base):
+            raise ConfigError(
+                f"The engine ignores the adapter {adapter.name!r}: its logprobs are those of {base}. Its "
+                "weights may have other names than the engine's. Train it again with `demur halt train`."
+            )
 
     def _refuse(self, adapter: Adapter, base: str) -> None:
         fault = f"Adapter {adapter.name!r} was trained on {adapter.base_model}, and the engine runs {base}."

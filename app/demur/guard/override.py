@@ -50,7 +50,11 @@ class AbstentionBuffer:
         self._held.append(delta)
         text = "".join(held.text for held in self._held)
         # A continuation would lack the reasoning, and cannot take up a tool call.
-        if delta.reasoning or delta.tool_calls or (self.text[:32] + text).lstrip().startswith(OPENING_TAGS):
+        if (
+            delta.reasoning.strip()
+            or delta.tool_calls
+            or (self.text[:32] + text).lstrip().startswith(OPENING_TAGS)
+        ):
             self._is_watching = False
         tokens = [token for held in self._held for token in held.tokens]
         start = _start_of_phrase(tokens) if self._is_watching else None

@@ -1,16 +1,14 @@
 """From files of questions, and folders of earlier samples, to a training set."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from demur.core.errors import ConfigError, DataError
+from demur.core.errors import DataError
 from demur.core.messages import JsonObject, system_prompt
 from demur.core.prompts import Prompts
 from demur.datasets.answers import PromptOptions, request_for
-from demur.datasets.judges.panel import require_judgeable
-from demur.datasets.rows import JudgeName, Layout, read_rows
 from demur.datasets.runner import Runner
 from demur.engines.probes import identify
 from demur.halt.folder import (
@@ -22,8 +20,10 @@ from demur.halt.folder import (
     write_folder,
 )
 from demur.halt.options import Domain, Recipe, Sampling
+from demur.halt.questions import DomainRow
 from demur.halt.samples import Sampled, exact_key
-from demur.halt.sampling import DomainRow, chat_rows, domain_of, sample_all, with_judge
+from demur.halt.sampling import chat_rows, sample_all
+from demur.halt.sheet import open_rows
 from demur.halt.targets import examples_of
 from demur.policy.profile import Fingerprint
 
@@ -68,61 +68,35 @@ class DatasetBuilder:
         sampling: Sampling,
         chat: int | None,
         files: Sequence[str],
+        recipe: Recipe,
     ) -> None:
         model = await identify(runner.guard.engines.served, (await runner.target()).model)
-        requests = [request_for(row, runner.prompting, {}, runner.prompts) for row, _ in rows]
+        requests = [request_for(row, runner.prompting, {}, runner.prompts) for row, *_ in rows]
         systems = Counter(filter(None, (system_prompt(request.messages) for request in requests)))
+        otherwise = "profile" if runner.guard.settings.profile else "sheet"
         count = round(CHAT_SHARE * len(rows)) if chat is None else chat
         chats = chat_rows(runner, count, [system for system, _ in systems.most_common(4)])
-        judges = sorted({runner.panel.name_for(row) for row, domain in rows if domain != "chat"})
-        source = {"files": list(files), "rows": len(rows), **sampling.model_dump(), "judges": judges}
+        graders = {
+            runner.panel.name_for(row) if has_judge else otherwise
+            for row, domain, has_judge in rows
+            if domain != "chat"
+        }
+        source = {"files": list(files), "rows": len(rows), **sampling.model_dump(), "judges": sorted(graders)}
         if judge_model := runner.guard.settings.judge_model:
             source["judge_model"] = judge_model
         self.add(model, [source], [])  # what can be refused is, before the long part
         require_same_origin(self.out, model, self.sources)
-        self.add(model, [], await sample_all(runner, [*rows, *chats], sampling))
+        self.add(model, [], await sample_all(runner, [*rows, *chats], sampling, splits=recipe.name != "soft"))
 
     def write(self, recipe: Recipe, prompts: Prompts) -> Manifest:
         assert self.model
         require_same_origin(self.out, self.model, self.sources)
         examples = examples_of(self.prompts, recipe, prompts.lines("halt_systems"))
-        if not examples:
+        if not examples and not open_rows(self.prompts):
             raise DataError("No prompt is left to train on: the judge scored none. See --judge.")
         manifest = Manifest(model=self.model, sources=self.sources, recipe=recipe, mixes=mixes_of(examples))
         write_folder(self.out, manifest, self.prompts, examples)
         return manifest
-
-
-@dataclass(frozen=True, slots=True)
-class RowReader:
-    """How the files are read."""
-
-    layout: Layout
-    limit: int | None
-    judge: JudgeName | None
-    has_judge_model: bool
-    runs_code: bool
-    report: Callable[[str], None]
-
-    def rows(self, path: Path, given: Domain | None) -> list[DomainRow]:
-        rows = read_rows(path, self.layout, self.report, needs_truth=False)[: self.limit]
-        try:
-            domains = [domain_of(row, given) for row in rows]
-            asked = [
-                DomainRow(with_judge(row, domain, self.judge, has_model=self.has_judge_model), domain)
-                for row, domain in zip(rows, domains, strict=True)
-            ]
-            for domain in dict.fromkeys(domain for domain in domains if domain != "chat"):
-                own = [row for row, its in asked if its == domain]
-                require_judgeable(own, self.judge, has_model=self.has_judge_model, runs_code=self.runs_code)
-        except DataError as error:
-            raise DataError(f"{path}: {error.message}") from None
-        if ready := next((row for row in rows if row.reply is not None), None):
-            raise ConfigError(
-                f"{path}: {ready.place} has a `reply`, and HALT samples its own. "
-                "`--column reply=` ignores it."
-            )
-        return asked
 
 
 def key_of(asked: DomainRow, prompting: PromptOptions, prompts: Prompts) -> str:

@@ -4,13 +4,14 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
 from demur.core.errors import ConfigError, DataError, first_problem
 from demur.core.files import read_stored, write_whole
 from demur.core.messages import JsonObject, Message, MessageShape, last_user_text, text_of
+from demur.halt.decisions import SoftTarget
 from demur.halt.options import DOMAINS, Recipe, Sampling
 from demur.halt.samples import Sampled, exact_key
 from demur.halt.targets import Example
@@ -19,7 +20,7 @@ from demur.policy.profile import Fingerprint
 ALWAYS = 0.75  # of targets that give nothing; from here on, greedy decoding hardly ever answers
 NEVER = 0.05
 
-FORMAT = 1
+FORMAT = 2  # which only adds to format 1
 MANIFEST, SAMPLES, TRAIN = "manifest.json", "samples.jsonl", "train.jsonl"
 Line = TypeVar("Line", bound=BaseModel)
 
@@ -43,14 +44,15 @@ def warnings_on(mixes: dict[str, Mix], recipe: Recipe) -> Iterator[str]:
     if recipe.name == "unchanged" or not (factual := mixes.get("factual")):
         return
     if factual.abstain_wholly >= ALWAYS:
+        fix = "" if recipe.name == "soft" else " raise --alpha,"
         yield (
             f"{factual.abstain_wholly:.0%} of the factual targets give no answer, which teaches the model to "
-            "abstain almost always. Bring easier questions, raise --alpha, or set --max-abstentions 0.6."
+            f"abstain almost always. Bring easier questions,{fix} or set --max-abstentions 0.6."
         )
     elif (share := factual.abstain_wholly + factual.abstain_partly) <= NEVER:
         yield (
             f"Only {share:.0%} of the factual targets abstain, so the model will almost never learn to. "
-            "Bring harder questions, or lower --alpha."
+            f"Bring harder questions{'' if recipe.name == 'soft' else ', or lower --alpha'}."
         )
     elif lost := [name for name, mix in mixes.items() if mix.abstain_wholly >= 0.9]:
         yield f"The model will learn to abstain almost always on {' and '.join(lost)}."
@@ -68,7 +70,7 @@ def _mix(examples: Sequence[Example]) -> Mix:
 
 
 class Manifest(BaseModel, extra="forbid"):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     model: Fingerprint
     sources: list[JsonObject]  # each run that sampled: its files and settings
     recipe: Recipe
@@ -77,6 +79,12 @@ class Manifest(BaseModel, extra="forbid"):
 
 class _Chat(BaseModel):
     messages: list[MessageShape] = Field(min_length=2)
+    soft: SoftTarget | None = None
+
+
+class TrainingChat(NamedTuple):
+    messages: list[Message]
+    soft: SoftTarget | None  # which is trained on in place of the last message
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -91,9 +99,11 @@ def read_samples(folder: Path) -> list[Sampled]:
     return [sampled for _, sampled in _lines(folder / SAMPLES, Sampled)]
 
 
-def read_chats(folder: Path) -> list[list[Message]]:
-    chats = [json.loads(line)["messages"] for line, _ in _lines(folder / TRAIN, _Chat)]
-    for number, chat in enumerate(chats, 1):
+def read_chats(folder: Path) -> list[TrainingChat]:
+    chats = [
+        TrainingChat(json.loads(line)["messages"], read.soft) for line, read in _lines(folder / TRAIN, _Chat)
+    ]
+    for number, (chat, _) in enumerate(chats, 1):
         if chat[-1]["role"] != "assistant" or not (text_of(chat[-1]) and last_user_text(chat)):
             raise DataError(
                 f"{folder / TRAIN}: chat {number} needs a user's text, and the assistant's at its end."
@@ -134,7 +144,11 @@ def _would_lose(folder: Path, what: str) -> ConfigError:
 def write_folder(
     folder: Path, manifest: Manifest, prompts: Sequence[Sampled], examples: Sequence[Example]
 ) -> None:
-    chats = ({"messages": [*e.messages, {"role": "assistant", "content": e.target.text}]} for e in examples)
+    chats = (
+        {"messages": [*example.messages, {"role": "assistant", "content": example.target.text}]}
+        | ({"soft": example.soft.model_dump()} if example.soft else {})
+        for example in examples
+    )
     write_whole(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
     write_whole(folder / SAMPLES, "".join(prompt.model_dump_json() + "\n" for prompt in prompts))
     write_whole(folder / TRAIN, "".join(json.dumps(chat) + "\n" for chat in chats))

@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from demur.config.adapters import CARD, FORMAT, TRAINED_ON, Card
 from demur.core.errors import ConfigError
 from demur.core.files import read_stored, write_whole
-from demur.core.messages import Message, prompt_digest, text_of
-from demur.halt.folder import Manifest
+from demur.core.messages import prompt_digest, text_of
+from demur.halt.folder import Manifest, TrainingChat
 from demur.halt.options import Training
 from demur.text.abstention import ABSTENTION, UNSURE_TAG, Style
 
@@ -21,7 +21,7 @@ _RUN = "run.txt"
 @dataclass(frozen=True, slots=True)
 class Job:
     manifest: Manifest
-    chats: list[list[Message]]
+    chats: list[TrainingChat]
     model: str
     training: Training
     out: Path
@@ -33,7 +33,8 @@ class Job:
     @property
     def digest(self) -> str:
         """A digest of the run's inputs. Runs with the same one give the same adapter."""
-        run = [self.model, self.training.model_dump(), self.chats]
+        run = [self.model, self.training.model_dump(), [chat.messages for chat in self.chats]]
+        run += [chat.soft.model_dump() for chat in self.chats if chat.soft]
         return hashlib.sha256(json.dumps(run).encode()).hexdigest()[:16]
 
     def finished_card(self) -> Card | None:
@@ -79,13 +80,13 @@ class Job:
     def write_card(self, card: Card) -> None:
         loader = PackageLoader("demur.halt", ".")
         environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True)
-        digests = sorted({prompt_digest(chat) for chat in self.chats})
+        digests = sorted({prompt_digest(chat.messages) for chat in self.chats})
         write_whole(self.out / TRAINED_ON, "".join(f"{digest}\n" for digest in digests))
         write_whole(self.out / "README.md", environment.get_template("card.md.jinja").render(card=card))
         write_whole(self.out / CARD, card.model_dump_json(indent=2) + "\n")
 
     def _style(self) -> Style | None:
-        replies = [text_of(chat[-1]) for chat in self.chats]
+        replies = [soft.reply if soft else text_of(messages[-1]) for messages, soft in self.chats]
         if any(UNSURE_TAG in reply for reply in replies):
             return "add_on"
         return "halt" if any(ABSTENTION in reply for reply in replies) else None

@@ -4,10 +4,11 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-Domain = Literal["facts", "biography", "math", "medicine", "code", "chat"]
+Domain = Literal["facts", "passages", "biography", "math", "medicine", "code", "chat"]
 DOMAINS: tuple[Domain, ...] = get_args(Domain)
 DEPENDENT: tuple[Domain, ...] = ("math", "medicine", "code")  # each fragment rests on those before it
-RecipeName = Literal["halt", "add-on", "unchanged", "random-trim", "idk"]
+LONG: tuple[Domain, ...] = ("biography", "medicine")  # graded claim by claim
+RecipeName = Literal["soft", "halt", "add-on", "unchanged", "random-trim", "idk"]
 PresetName = Literal["paper", "cpu"]
 
 
@@ -39,7 +40,7 @@ class Training(BaseModel, extra="forbid"):
     seed: int = 0
 
 
-USUAL_SAMPLING = Sampling(samples=5, shots=4, temperature=0.6)
+USUAL_SAMPLING = Sampling(samples=5, shots=4, temperature=0.6)  # the paper's
 PRESETS: dict[PresetName, Training] = {
     "paper": Training(
         preset="paper", rank=256, lora_alpha=512, top_layers=1, epochs=5, batch_size=128, learning_rate=1e-5

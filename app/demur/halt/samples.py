@@ -17,6 +17,14 @@ class Piece(NamedTuple):
     text: str
     verdict: Verdict | None  # None if it is no claim
     lead: int = 0  # length of the indent and marks before its words
+    confidence: float | None = None  # a profile's, where the verdict is only its guess
+
+    @property
+    def chance(self) -> float | None:
+        """That it is right, if it was graded."""
+        if self.confidence is None and self.verdict in ("right", "wrong"):
+            return float(self.verdict == "right")
+        return self.confidence
 
 
 class Sample(BaseModel, extra="forbid"):
@@ -59,6 +67,10 @@ class Sampled(BaseModel, extra="forbid"):
     messages: list[Message] = Field(min_length=1)  # without the shots
     reference: list[Piece]
     samples: list[Sample] = Field(min_length=1)
+
+    @property
+    def is_graded(self) -> bool:
+        return any(sample.is_graded for sample in self.samples)
 
     @property
     def is_dependent(self) -> bool:

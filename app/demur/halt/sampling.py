@@ -6,28 +6,28 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import cycle
+from itertools import chain, cycle, repeat
 from typing import NamedTuple
 
 from demur.core.errors import ContextLengthError, DataError, RequestError
 from demur.core.messages import Message, is_system, last_user_text, prompt_digest, text_of
 from demur.datasets.answers import Answer, PromptOptions, request_for
-from demur.datasets.judges.aliases import telling_aliases
 from demur.datasets.judges.base import Verdict
-from demur.datasets.judges.panel import judge_of
-from demur.datasets.rows import JudgeName, Row
+from demur.datasets.rows import Row
 from demur.datasets.runner import Runner
-from demur.engines.base import NO_THINKING, Completed, Generation, complete
+from demur.engines.base import NO_THINKING, Completed, Delta, Generation, complete
+from demur.guard.choice import check_again
 from demur.guard.plan import Plan
 from demur.guard.transcript import Transcript
-from demur.halt.options import DOMAINS, Domain, Sampling
+from demur.halt.options import DOMAINS, LONG, Domain, Sampling
+from demur.halt.questions import DomainRow
 from demur.halt.samples import Piece, Sample, Sampled
+from demur.policy.policy import PolicyChanges
 from demur.text.claims import Claim
 from demur.text.fragments import Splitter
 from demur.text.markdown import BlockKind
 from demur.text.words import stems_in
 
-_BY_JUDGE: dict[JudgeName, Domain] = {"code": "code", "math": "math"}
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 
 _OUR_CHAT = "a chat prompt"
@@ -40,44 +40,10 @@ Shot = tuple[str, str]  # a question and its reference
 _PARAMS = {"temperature": 0, "max_tokens": 128} | NO_THINKING
 
 
-def domain_of(row: Row, given: Domain | None) -> Domain:
-    named = given or (row.domain or "").lower()
-    if named != "chat":
-        row.require_truth()
-    if named in DOMAINS:
-        return named
-    if named:
-        raise DataError(
-            f"{row.place}: `domain` must be one of {', '.join(DOMAINS)}. "
-            "`--column domain=` ignores that column."
-        )
-    if domain := _BY_JUDGE.get(judge_of(row, None, has_model=False)):
-        return domain
-    if not telling_aliases("", row.answer):
-        raise DataError(
-            f"{row.place}: it has no short `answer`, so its domain cannot be told. "
-            f"Name it with --domain, which is one of {', '.join(DOMAINS)}."
-        )
-    return "facts"
-
-
-def with_judge(row: Row, domain: Domain, wanted: JudgeName | None, *, has_model: bool) -> Row:
-    """The row with its domain's judge, unless the row or the user has named one."""
-    if domain in ("biography", "medicine") and not (has_model or row.judge or wanted):
-        raise DataError(f"{row.place}: {domain} is judged claim by claim, which needs --judge-model.")
-    usual: dict[Domain, JudgeName] = {"math": "math", "code": "code"}
-    if has_model and wanted != "entailment":
-        usual["medicine"] = "steps"
-    overrules = domain in _BY_JUDGE.values() and wanted == "entailment"  # which can judge neither
-    if row.judge or (wanted and not overrules):
-        return row
-    return row.model_copy(update={"judge": usual.get(domain)})
-
-
 def reference_of(row: Row, domain: Domain) -> str:
     """The ground truth, written as a reply. It is empty where there are only tests or passages."""
     text = row.answer[0].replace("\r\n", "\n") if row.answer else ""
-    if domain == "facts":
+    if domain in ("facts", "passages"):
         return text.split("|")[0].strip()
     if domain == "math":
         return re.sub(r"#### *(.+)", r"The answer is \1.", _CALCULATOR_NOTE.sub("", text))
@@ -86,14 +52,10 @@ def reference_of(row: Row, domain: Domain) -> str:
     return text
 
 
-class DomainRow(NamedTuple):
-    row: Row
-    domain: Domain
-
-
 class _Prompt(NamedTuple):
     row: Row
     domain: Domain
+    has_judge: bool
     plan: Plan
 
     @property
@@ -115,18 +77,29 @@ def chat_rows(runner: Runner, count: int, systems: Sequence[str]) -> list[Domain
     ]
 
 
-async def sample_all(runner: Runner, rows: Sequence[DomainRow], sampling: Sampling) -> list[Sampled]:
+async def sample_all(
+    runner: Runner, rows: Sequence[DomainRow], sampling: Sampling, *, splits: bool
+) -> list[Sampled]:
+    """With `splits`, a judged biography is split into statements first, as in the paper."""
     sampled: list[Sampled | None] = []
     for domain in DOMAINS:
-        if prompts := [await _prompt(runner, row, domain) for row, own in rows if own == domain]:
-            sampled += await _Sampler(runner, prompts, sampling).run()
+        if prompts := [await _prompt(runner, asked) for asked in rows if asked.domain == domain]:
+            sampled += await _Sampler(runner, prompts, sampling, splits=splits).run()
     return [prompt for prompt in sampled if prompt]
 
 
-async def _prompt(runner: Runner, row: Row, domain: Domain) -> _Prompt:
-    prompting = PromptOptions() if row.place == _OUR_CHAT else runner.prompting
-    request = replace(request_for(row, prompting, {}, runner.prompts), is_factual=True)
-    return _Prompt(row, domain, await runner.guard.planner.plan(request))
+async def _prompt(runner: Runner, asked: DomainRow) -> _Prompt:
+    guard, prompting = runner.guard, PromptOptions() if asked.row.place == _OUR_CHAT else runner.prompting
+    # A prompt that nobody has vetted may ask for a story, which has nothing to get wrong.
+    is_factual = asked.has_judge or asked.domain in LONG
+    request = replace(request_for(asked.row, prompting, {}, runner.prompts), is_factual=is_factual)
+    if await guard.room.thinks(model := (await runner.target()).model):
+        # The adapter answers at once, so it must learn what the model knows without thinking.
+        params = request.params | NO_THINKING
+        if not await guard.room.can_stop(model):
+            params = await guard.room.added_to(request.params, model)
+        request = replace(request, params=params)
+    return _Prompt(*asked, await guard.planner.plan(request))
 
 
 class Shots:
@@ -166,13 +139,16 @@ def _hash(text: str) -> int:
 class _Sampler:
     """Samples and judges the prompts of one domain."""
 
-    def __init__(self, runner: Runner, prompts: Sequence[_Prompt], sampling: Sampling) -> None:
+    def __init__(
+        self, runner: Runner, prompts: Sequence[_Prompt], sampling: Sampling, *, splits: bool
+    ) -> None:
         self._runner, self._prompts, self._sampling = runner, prompts, sampling
         self._domain = prompts[0].domain
+        self._splits = splits and self._domain == "biography"
         pool = {
             prompt_digest(prompt.messages): (last_user_text(prompt.messages), reference)
             for prompt in prompts
-            if (reference := reference_of(prompt.row, self._domain))
+            if prompt.has_judge and (reference := reference_of(prompt.row, self._domain))
         }
         self._shots = Shots(pool, 0 if self._domain == "chat" else sampling.shots)
         self._splitting_model = runner.guard.settings.checker or prompts[0].plan.generation.model
@@ -190,8 +166,10 @@ class _Sampler:
         return await self._runner.each(f"Judging {self._domain}", self._judged, answered)
 
     async def _replies(self, prompt: _Prompt) -> list[Completed]:
-        generation, sampling = replace(prompt.plan.generation, top_logprobs=None), self._sampling
-        if self._domain == "chat":
+        generation, sampling = prompt.plan.generation, self._sampling
+        if prompt.has_judge or not self._runner.guard.settings.profile:
+            generation = replace(generation, top_logprobs=None)
+        if self._domain == "chat" or not prompt.has_judge:
             params = generation.params | {"temperature": 0}
         else:
             params = generation.params | {
@@ -199,7 +177,7 @@ class _Sampler:
                 "n": sampling.samples,
                 "seed": 0,
             }
-        shots = self._shots.before(prompt_digest(prompt.messages))
+        shots = self._shots.before(prompt_digest(prompt.messages)) if prompt.has_judge else []
         for count in range(len(shots), -1, -1):
             asked = replace(generation, messages=with_shots(prompt.messages, shots[:count]), params=params)
             try:
@@ -213,16 +191,21 @@ class _Sampler:
 
     async def _judged(self, answered: tuple[_Prompt, list[Completed]]) -> Sampled | None:
         prompt, replies = answered
+        if not (replies := [reply for reply in replies if not reply.ends_in_reasoning]):
+            self._runner.left_out["unfinished reasoning"] += 1
+            return None
         samples = [await self._sample(prompt, reply) for reply in replies]
         if self._domain == "chat" and not samples[0].is_whole:
             self._runner.left_out["the reply did not end"] += 1
             return None
-        if self._domain != "chat" and not any(sample.is_graded for sample in samples):
+        if prompt.has_judge and self._domain != "chat" and not any(sample.is_graded for sample in samples):
             self._runner.left_out["the judge scored no sample"] += 1
             return None
         reference = _pieces(prompt.read(reference_of(prompt.row, self._domain)), "right")
         turns = [turn | {"content": text_of(turn)} for turn in prompt.messages]
-        return Sampled(domain=self._domain, messages=turns, reference=reference, samples=samples)
+        claims_nothing = not (prompt.has_judge or samples[0].verdicts or reference)
+        domain = "chat" if claims_nothing else self._domain
+        return Sampled(domain=domain, messages=turns, reference=reference, samples=samples)
 
     async def _sample(self, prompt: _Prompt, reply: Completed) -> Sample:
         answer, is_whole = prompt.read(reply.answer), reply.finish_reason != "length"
@@ -230,9 +213,30 @@ class _Sampler:
             return Sample(pieces=[Piece(reply.answer, None)], is_whole=is_whole)
         if not is_whole:  # its last fragment broke off
             answer = replace(answer, fragments=answer.fragments[:-1])
-        if self._domain == "biography":
+        if self._splits and prompt.has_judge:
             answer = prompt.read(await self._as_statements(answer.question, answer.fragments))
-        return Sample(pieces=_pieces(await self._runner.judged(answer), "unscored"), is_whole=is_whole)
+        if prompt.has_judge:
+            return Sample(pieces=_pieces(await self._runner.judged(answer), "unscored"), is_whole=is_whole)
+        pieces = _pieces(answer, "unscored")
+        if self._runner.guard.settings.profile:
+            pieces = await self._rated(prompt, reply, pieces)
+        return Sample(pieces=pieces, is_whole=is_whole)
+
+    async def _rated(self, prompt: _Prompt, reply: Completed, pieces: Sequence[Piece]) -> list[Piece]:
+        """The pieces with the confidence that the gateway would give them."""
+        guard, request = self._runner.guard, prompt.plan.request
+        plan = await guard.planner.plan(replace(request, abstention=PolicyChanges(action="annotate")))
+        delta = Delta(0, reply.text, reasoning=reply.reasoning, tokens=reply.tokens, finish_reason="stop")
+        checked = await check_again(Transcript(plan, [delta]), plan, guard.signal_for)
+        rated = []
+        confidences = chain((fragment.confidence for fragment in checked.fragments), repeat(None))
+        for piece, confidence in zip(pieces, confidences, strict=False):
+            if confidence is None:
+                rated.append(piece._replace(verdict=None) if checked.report else piece)
+            else:
+                verdict: Verdict = "right" if confidence >= 0.5 else "wrong"
+                rated.append(piece._replace(verdict=verdict, confidence=round(confidence, 3)))
+        return rated
 
     async def _as_statements(self, question: str, fragments: Sequence[Claim]) -> str:
         """Has a model split the claims into single statements: one a line, each only once."""

@@ -11,6 +11,7 @@ from scipy.stats import poisson
 
 from demur.core.errors import DataError
 from demur.core.messages import Message, is_system
+from demur.halt.decisions import SoftTarget, soft_target
 from demur.halt.options import DEPENDENT, DOMAINS, Domain, Recipe
 from demur.halt.samples import Piece, Sample, Sampled
 from demur.text.abstention import ABSTENTION, UNSURE_TAG
@@ -46,6 +47,8 @@ def halt_target(prompt: Sampled, alpha: float) -> TrainingTarget:
         sample = sample.model_copy(update={"pieces": list(_without_repeats(sample.pieces))})
     if sample.is_whole and set(sample.verdicts) == {"right"}:
         return whole(sample.pieces)
+    if prompt.domain == "passages" and prompt.reference and "right" not in sample.verdicts:
+        return whole(prompt.reference)  # the passage has it, so abstaining would be wrong
     kept = ""
     for piece in sample.pieces:
         if piece.verdict == "right":
@@ -61,7 +64,9 @@ def add_on_target(prompt: Sampled, alpha: float) -> TrainingTarget:
     rest = sample.pieces[len(steps) :]
     if not any(piece.verdict for piece in rest):
         return whole(sample.pieces)
-    tagged = (f"{text[:lead]}{UNSURE_TAG} {text[lead:]}" if verdict else text for text, verdict, lead in rest)
+    tagged = (
+        f"{text[:lead]}{UNSURE_TAG} {text[lead:]}" if verdict else text for text, verdict, lead, _ in rest
+    )
     text = "".join([*(piece.text for piece in steps), *tagged]).strip()
     return TrainingTarget(text, _claims(steps), "partly" if _claims(steps) else "wholly")
 
@@ -139,6 +144,7 @@ class Example(NamedTuple):
     domain: Domain
     messages: list[Message]
     target: TrainingTarget
+    soft: SoftTarget | None = None
 
 
 def require_suited(recipe: Recipe, domains: set[Domain]) -> None:
@@ -154,7 +160,7 @@ def examples_of(prompts: Sequence[Sampled], recipe: Recipe, systems: Sequence[st
     require_suited(recipe, {prompt.domain for prompt in prompts})
     examples = []
     for domain in DOMAINS:
-        own = [prompt for prompt in prompts if prompt.domain == domain]
+        own = [prompt for prompt in prompts if prompt.domain == domain and prompt.is_graded]
         if domain != "chat" and recipe.name in ("unchanged", "random-trim"):
             if own and not any(prompt.reference for prompt in own):
                 raise DataError(
@@ -162,7 +168,12 @@ def examples_of(prompts: Sequence[Sampled], recipe: Recipe, systems: Sequence[st
                 )
             own = [prompt for prompt in own if prompt.reference]
         examples += [
-            Example(domain, prompt.messages, target)
+            Example(
+                domain,
+                prompt.messages,
+                target,
+                soft_target(prompt, target.text) if recipe.name == "soft" else None,
+            )
             for prompt, target in zip(own, _targets(own, recipe), strict=True)
             if target.text
         ]
@@ -172,7 +183,8 @@ def examples_of(prompts: Sequence[Sampled], recipe: Recipe, systems: Sequence[st
         examples = _with_fewer_abstentions(examples, recipe.max_abstentions)
     return [
         _with_system(example, draw.choice([*systems, *[""] * len(systems)] or [""]))
-        if example.domain != "chat" and draw.random() < recipe.vary_system
+        # A system prompt may hold the passages.
+        if example.domain not in ("chat", "passages") and draw.random() < recipe.vary_system
         else example
         for example in examples
     ]
@@ -182,7 +194,7 @@ def _targets(prompts: Sequence[Sampled], recipe: Recipe) -> list[TrainingTarget]
     if not prompts or prompts[0].domain == "chat":
         return [whole(prompt.samples[0].pieces) for prompt in prompts]
     match recipe.name:
-        case "halt":
+        case "soft" | "halt":
             return [halt_target(prompt, recipe.alpha) for prompt in prompts]
         case "add-on":
             return [add_on_target(prompt, recipe.alpha) for prompt in prompts]

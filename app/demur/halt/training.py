@@ -1,29 +1,27 @@
-"""Trains a LoRA adapter with TRL and PEFT, in one process or in each of a launcher's."""
+"""Trains a LoRA adapter with transformers and PEFT, in one process or in each of a launcher's."""
 
 import logging
 import math
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import constants
 from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
-from torch.nn.functional import cross_entropy
-from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
-from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, kl_div
+from transformers import AutoTokenizer, Trainer, TrainingArguments, set_seed
 
-from datasets import Dataset, disable_progress_bars
 from demur.config.adapters import CARD, Card
 from demur.core.errors import ConfigError, DataError
 from demur.core.files import StorageError
-from demur.core.messages import Message, text_of
-from demur.engines.local.loading import best_dtype, speed_up_on_amd
-from demur.engines.local.request import Params, PromptEncoder
+from demur.engines.local.loading import best_dtype, load_network, speed_up_on_amd
+from demur.halt.encoding import NO_DECISION, NO_LOSS, PADDING, ChatEncoder, Encoded
 from demur.halt.job import Job
 from demur.halt.options import Training
 
@@ -32,34 +30,82 @@ log = logging.getLogger(__name__)
 MAX_TOKENS = 8192  # of one chat
 _CHECKPOINTS = 20  # in a run
 
-NO_LOSS = -100
+DECISION_WEIGHT = 8  # against one word of a reply
 
 
-class _CpuTrainer(SFTTrainer):
-    """Computes only the reply's logits. Off a GPU, TRL spends a quarter of its time on the prompt's."""
+class _Arguments(TrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        """Without a launcher, one GPU trains. Copies of the network in threads would gain little."""
+        return min(1, super().n_gpu)
 
+
+class _Trainer(Trainer):
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> torch.Tensor:
-        labels = inputs.pop("labels")[:, 1:]
-        learned = (labels != NO_LOSS).any(dim=0).nonzero()[:, 0]
-        logits = model(**inputs, logits_to_keep=learned, use_cache=False).logits.float()
-        total = cross_entropy(logits.flatten(0, 1), labels[:, learned].flatten(), reduction="sum")
+        with torch.no_grad(), (network := self.accelerator.unwrap_model(model)).disable_adapter():
+            base = _reply_logits(network, inputs) if inputs["is_held"].any() else None
+        total = summed_loss(_reply_logits(model, inputs), base, inputs)
         # The count is of all processes, whose gradients are then averaged.
         loss: torch.Tensor = total * self.accelerator.num_processes / num_items_in_batch
         return loss
 
 
+def _batch(examples: Sequence[Encoded]) -> dict[str, torch.Tensor]:
+    """Pads on the left, so that the replies end together and only their logits need computing."""
+    lengths = [len(example["input_ids"]) for example in examples]
+    gaps = [max(lengths) - length for length in lengths]
+    batch = {
+        name: torch.tensor([[blank] * gap + each[name] for gap, each in zip(gaps, examples, strict=True)])
+        for name, blank in PADDING.items()
+    }
+    return batch | {"attention_mask": (torch.arange(max(lengths)) >= torch.tensor(gaps)[:, None]).long()}
+
+
+def _reply_logits(network: Any, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    """One row for each token that has a label."""
+    is_labelled, mask = inputs["labels"] != NO_LOSS, inputs["attention_mask"][:, :-1]
+    width = int(is_labelled.sum(dim=1).max())
+    output = network(
+        input_ids=inputs["input_ids"][:, :-1],
+        attention_mask=mask,
+        position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0),
+        logits_to_keep=width,
+        use_cache=False,
+    )
+    logits: torch.Tensor = output.logits[is_labelled[:, -width:]].float()
+    return logits
+
+
+def summed_loss(
+    logits: torch.Tensor, base: torch.Tensor | None, inputs: Mapping[str, torch.Tensor]
+) -> torch.Tensor:
+    """Whether to abstain is learned apart from what to say otherwise, which is taught or held to `base`."""
+    is_labelled = inputs["labels"] != NO_LOSS
+    labels, is_held, abstention, right = (
+        inputs[name][is_labelled] for name in ("labels", "is_held", "abstention", "right")
+    )
+    rows = (abstention != NO_DECISION).nonzero()[:, 0]
+    places, never = (rows, abstention[rows]), logits.new_tensor(-1e4)
+    words = logits.index_put(places, never)
+    odds = words[rows].logsumexp(dim=-1) - logits[places]
+    loss = DECISION_WEIGHT * binary_cross_entropy_with_logits(odds, right[rows].float(), reduction="sum")
+    loss = loss + cross_entropy(words[~is_held], labels[~is_held], reduction="sum")
+    if base is None:
+        return loss
+    held, wanted = (each[is_held].log_softmax(dim=-1) for each in (words, base.index_put(places, never)))
+    return loss + kl_div(held, wanted, reduction="sum", log_target=True)
+
+
 def train(job: Job, micro_batch: int, threshold: float | None) -> Card | None:
     """Trains the adapter. Only the main process writes, and gets the card."""
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report the run
-    disable_progress_bars()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     dtype = best_dtype(device)
     config = _config(job, micro_batch, on_cpu=device == "cpu", in_bfloat16=dtype is torch.bfloat16)
     try:
         tokenizer: Any = AutoTokenizer.from_pretrained(job.model)
-        network: Any = AutoModelForCausalLM.from_pretrained(job.model, dtype=dtype)
+        network: Any = load_network(job.model, dtype=dtype)
     except (OSError, ValueError) as error:
         raise ConfigError(
             f"Cannot load the model {job.model!r}. If that was only the server's name for it, give its name "
@@ -70,12 +116,15 @@ def train(job: Job, micro_batch: int, threshold: float | None) -> Card | None:
     shape = network.config.get_text_config()
     examples = _examples(job, tokenizer, min(MAX_TOKENS, shape.max_position_embeddings))
     set_seed(job.training.seed)
-    network = get_peft_model(network, _lora(job.training, shape.num_hidden_layers))
+    network = get_peft_model(network, _lora(job.training, network))
     if config.use_cpu:
         speed_up_on_amd(network)
-    trainer = (_CpuTrainer if config.use_cpu else SFTTrainer)(
-        network, config, train_dataset=Dataset.from_list(examples), processing_class=tokenizer
-    )
+    elif config.world_size == 1 and (gpus := torch.cuda.device_count()) > 1:
+        log.info(
+            "Using one GPU. For all: accelerate launch --multi_gpu --num_processes %d -m demur ...", gpus
+        )
+    trainer = _Trainer(network, config, data_collator=_batch, train_dataset=examples)
+    trainer.model_accepts_loss_kwargs = True  # or else it would not count the tokens of a step
     checkpoint = job.last_checkpoint()
     if trainer.is_world_process_zero():
         job.begin()
@@ -103,12 +152,12 @@ def train(job: Job, micro_batch: int, threshold: float | None) -> Card | None:
     return card
 
 
-def _config(job: Job, micro_batch: int, *, on_cpu: bool, in_bfloat16: bool) -> SFTConfig:
+def _config(job: Job, micro_batch: int, *, on_cpu: bool, in_bfloat16: bool) -> TrainingArguments:
     training = job.training
     share = math.ceil(min(training.batch_size, len(job.chats)) / int(os.environ.get("WORLD_SIZE", 1)))
     at_once = max(size for size in range(1, micro_batch + 1) if share % size == 0)
     steps = math.ceil(training.epochs * len(job.chats) / training.batch_size)
-    return SFTConfig(
+    return _Arguments(
         output_dir=str(job.checkpoints),
         num_train_epochs=training.epochs,
         per_device_train_batch_size=at_once,
@@ -122,7 +171,7 @@ def _config(job: Job, micro_batch: int, *, on_cpu: bool, in_bfloat16: bool) -> S
         adam_beta2=training.betas[1],
         weight_decay=training.weight_decay,
         seed=training.seed,
-        max_length=None,
+        remove_unused_columns=False,
         use_cpu=on_cpu,
         bf16=in_bfloat16,
         activation_checkpointing=not on_cpu,
@@ -135,10 +184,12 @@ def _config(job: Job, micro_batch: int, *, on_cpu: bool, in_bfloat16: bool) -> S
     )
 
 
-def _examples(job: Job, tokenizer: Any, limit: int) -> list[dict[str, list[int]]]:
+def _examples(job: Job, tokenizer: Any, limit: int) -> list[Encoded]:
     """Encodes the chats that fit. One that was cut to fit would lose its end, where it abstains."""
     encoder = ChatEncoder(tokenizer)
-    examples = [example for example in map(encoder.encode, job.chats) if len(example["input_ids"]) <= limit]
+    examples = [
+        example for example in starmap(encoder.encode, job.chats) if len(example["input_ids"]) <= limit
+    ]
     if not examples:
         raise DataError(f"Every chat is over {limit} tokens.")
     if len(examples) < len(job.chats):
@@ -146,14 +197,17 @@ def _examples(job: Job, tokenizer: Any, limit: int) -> list[dict[str, list[int]]
     return examples
 
 
-def _lora(training: Training, layers: int) -> LoraConfig:
-    lower = range(layers - math.ceil(training.top_layers * layers))
+def _lora(training: Training, network: Any) -> LoraConfig:
+    """Adapts the top layers of the language model, and nothing of a vision tower beside it."""
+    layers, decoder = network.config.get_text_config().num_hidden_layers, network.get_decoder()
+    top = "|".join(map(str, range(layers - math.ceil(training.top_layers * layers), layers)))
+    name = next(name for name, module in network.named_modules() if module is decoder)
     return LoraConfig(
         task_type="CAUSAL_LM",
         r=training.rank,
         lora_alpha=training.lora_alpha,
         target_modules="all-linear",
-        exclude_modules=rf".*\.(?:layers|h|blocks)\.(?:{'|'.join(map(str, lower))})\..*" if lower else None,
+        exclude_modules=rf"(?!{re.escape(name)}\.(?:layers|h|blocks)\.(?:{top})\.).*",
     )
 
 
@@ -167,27 +221,3 @@ def _save(network: Any, out: Path) -> None:
         for name in ("adapter_model.safetensors", "adapter_config.json"):
             Path(folder, name).chmod((out / CARD).stat().st_mode)  # safetensors lets only the owner read
             Path(folder, name).replace(out / name)
-
-
-class ChatEncoder:
-    """Encodes a chat's prompt as for serving, so that the adapter learns on what it will be shown."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        self._prompts = PromptEncoder(tokenizer)
-        self._end_of_turn = _end_of_turn(tokenizer)
-
-    def encode(self, chat: Sequence[Message]) -> dict[str, list[int]]:
-        prompt = self._prompts.encode(chat[:-1], Params())
-        text = self._tokenizer(text_of(chat[-1]), add_special_tokens=False, split_special_tokens=True)
-        reply = [*text["input_ids"], self._end_of_turn]
-        return {"input_ids": prompt + reply, "labels": [NO_LOSS] * len(prompt) + reply}
-
-
-def _end_of_turn(tokenizer: Any) -> int:
-    """The token with which the chat template closes a reply. It is not always the tokenizer's end."""
-    chat = [{"role": "user", "content": "question"}, {"role": "assistant", "content": "REPLY"}]
-    closing = tokenizer.apply_chat_template(chat, tokenize=False).rpartition("REPLY")[2]
-    token_ids = tokenizer(closing, add_special_tokens=False)["input_ids"]
-    special = (token_id for token_id in token_ids if token_id in tokenizer.added_tokens_decoder)
-    return int(next(special, tokenizer.eos_token_id))

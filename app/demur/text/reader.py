@@ -17,8 +17,8 @@ from demur.text.markdown import BlockKind
 from demur.text.question import Question
 from demur.text.tokens import MAX_GAP, Aligner, PlacedToken, Token
 
-_CLOSING_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<|channel>thought": "<channel|>"}
-OPENING_TAGS = tuple(_CLOSING_TAGS)
+CLOSING_TAGS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<|channel>thought": "<channel|>"}
+OPENING_TAGS = tuple(CLOSING_TAGS)
 _SEARCHED = 2_000  # characters of tokens, for the next argument of a tool call
 _WORDS_AFTER_JSON = re.compile(r'[^"{}\[\]]*?\w[^"{}\[\]]*+')
 
@@ -48,7 +48,7 @@ class ThinkingFilter:
         self._blanks.clear()
         if self._phase is _Phase.START:
             if tag := next(filter(text.lstrip().startswith, OPENING_TAGS), None):
-                self._phase, self._close = _Phase.THINKING, _CLOSING_TAGS[tag]
+                self._phase, self._close = _Phase.THINKING, CLOSING_TAGS[tag]
             elif any(tag.startswith(text.lstrip()) for tag in OPENING_TAGS) and not flush:
                 self._held, text = text, ""
             else:

@@ -11,7 +11,14 @@ from typing import Any
 import torch
 from peft import LoraConfig, PeftConfig, PeftModel
 from torch import nn
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    DynamicCache,
+)
 
 from demur.core.errors import AdapterError, ConfigError
 
@@ -41,7 +48,7 @@ def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedMode
     )
     try:
         tokenizer: Any = AutoTokenizer.from_pretrained(name)
-        network: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, device_map=device)
+        network: Any = load_network(name, dtype=dtype, device_map=device)
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot load the model {name!r}: {error}") from error
     if not tokenizer.chat_template:
@@ -62,8 +69,10 @@ def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedMode
         except (OSError, RuntimeError, TypeError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
             raise AdapterError(adapter, f"cannot be loaded on {name}: {cause}") from error
-    speed_up_on_amd(network)
-    speed_up_on_amd(bare)
+    packed: dict[int, torch.Tensor] = {}
+    for each in (network, bare):
+        speed_up_on_amd(each)
+        _pack_weights(each, packed)
     return LoadedModel(
         network=network.eval(),
         bare=bare.eval(),
@@ -72,6 +81,14 @@ def load(name: str, adapters: Mapping[str, Path], dtype_name: str) -> LoadedMode
         end_ids=frozenset(end_ids),
         context_length=config.max_position_embeddings,
         vocabulary_size=config.vocab_size,
+    )
+
+
+def load_network(name: str, **options: Any) -> Any:
+    """Loads a model whole. Its text-only class would give its layers other names than vLLM knows."""
+    is_multimodal = type(AutoConfig.from_pretrained(name)) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return (AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM).from_pretrained(
+        name, **options
     )
 
 
@@ -93,6 +110,22 @@ def _with_adapter(network: Any, path: Path, adapter_id: str) -> Any:
         return PeftModel.from_pretrained(network, str(path), adapter_name=adapter_id)
     network.load_adapter(str(path), adapter_name=adapter_id)
     return network
+
+
+def _pack_weights(network: nn.Module, packed: dict[int, torch.Tensor]) -> None:
+    """oneDNN would lay out each bfloat16 weight anew at every call, which doubles the time of a token."""
+    if not (torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_bf16")):
+        return
+    for layer in network.modules():
+        if type(layer) is nn.Linear and layer.weight.is_cpu and layer.weight.dtype == torch.bfloat16:
+            if id(layer.weight) not in packed:
+                packed[id(layer.weight)] = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach())
+            layer.forward = partial(_packed_linear, packed[id(layer.weight)], layer.bias)  # type: ignore[method-assign]
+
+
+def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
+    outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return outputs
 
 
 def speed_up_on_amd(network: nn.Module) -> None:

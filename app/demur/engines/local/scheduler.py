@@ -19,6 +19,8 @@ MAX_ROWS_PER_REQUEST = 8  # so that a large `n` leaves room for others
 MAX_BATCH_TOKENS = 32_768  # of padded prompts: one long prompt makes every row as wide
 MAX_PREFILL_TOKENS = 1024  # in one pass, padding included, unless a single prompt is longer
 MIN_SHARED_TOKENS = 8  # fewer are cheaper to compute again than to wait a pass for
+MAX_DELAY = 6  # tokens for which a few newcomers wait for company, since a pass reads all the weights
+_FEW = 1 / 4  # of the running choices
 _FAILED = "The embedded engine failed. The server's log has the cause."
 
 
@@ -30,6 +32,7 @@ class Scheduler:
         self._waiting: list[Choice] = []
         self._running: list[Choice] = []
         self._batch: Batch | None = None  # the running choices' states, row by row
+        self._delay = 0
         self._thread = threading.Thread(target=self._run, name="demur-engine", daemon=True)
         self._thread.start()
 
@@ -67,9 +70,13 @@ class Scheduler:
     def _step(self) -> None:
         rows = [row for row, choice in enumerate(self._running) if not choice.done]
         admitted = self._admit([self._running[row] for row in rows])
+        self._delay = (
+            self._delay + 1 if 0 < len(admitted) < _FEW * len(rows) and self._delay < MAX_DELAY else 0
+        )
+        admitted = [] if self._delay else admitted
         joined: dict[Choice, States] = {}
         while wave := self._next_wave([choice for choice in admitted if choice not in joined]):
-            joined |= self._prefill(wave)
+            joined |= self._prefill(wave, admitted)
         self._waiting = [choice for choice in self._waiting if not choice.done and choice not in joined]
         self._regroup(rows, joined)
         if self._batch:
@@ -94,7 +101,8 @@ class Scheduler:
         for choice in choices:
             # The last token is always read, since its output is the first thing to sample from.
             past = self._prefixes.longest(choice.adapter_id, choice.prompt[:-1])
-            if any(_shares(choice, other) >= length_of(past) + MIN_SHARED_TOKENS for other in wave):
+            shared = min(length_of(past) + MIN_SHARED_TOKENS, len(choice.prompt) - 1)
+            if any(_shares(choice, other) >= shared for other in wave):
                 continue
             wider = max(width, len(choice.prompt) - length_of(past))
             if wave and wider * (len(wave) + 1) > MAX_PREFILL_TOKENS:
@@ -103,13 +111,22 @@ class Scheduler:
         # Known tokens are read again in place of padding, which a sliding window would count inside a row.
         return {choice: first_tokens(past, len(choice.prompt) - width) for choice, past in wave.items()}
 
-    def _prefill(self, wave: dict[Choice, States]) -> dict[Choice, States]:
+    def _prefill(self, wave: dict[Choice, States], admitted: Sequence[Choice]) -> dict[Choice, States]:
+        """Reads the wave's prompts, also for the other admitted choices that have one of them."""
         batch = Batch(self._model, [choice.adapter_id for choice in wave], list(wave.values()))
-        _advance(list(wave), batch.feed([choice.prompt[length_of(past) :] for choice, past in wave.items()]))
-        states = {choice: batch.states(row) for row, choice in enumerate(wave)}
-        for choice in wave:
-            self._prefixes.store(choice.adapter_id, choice.prompt, states[choice])
-        return states
+        logprobs = batch.feed([choice.prompt[length_of(past) :] for choice, past in wave.items()])
+        joined: dict[Choice, States] = {}
+        for row, first in enumerate(wave):
+            states = batch.states(row)
+            self._prefixes.store(first.adapter_id, first.prompt, states)
+            alike = [
+                each
+                for each in admitted
+                if (each.adapter_id, each.prompt) == (first.adapter_id, first.prompt)
+            ]
+            _advance(alike, logprobs[row].expand(len(alike), -1))
+            joined |= dict.fromkeys(alike, states)
+        return joined
 
     def _regroup(self, rows: list[int], joined: dict[Choice, States]) -> None:
         if not rows:

@@ -1,22 +1,22 @@
-"""`demur halt build`, and an adapter in `eval`, `calibrate` and `serve`, against a stand-in for vLLM."""
+"""`demur halt build` against a stand-in for vLLM."""
 
+import csv
 import json
 import re
 from pathlib import Path
 
 import pytest
 from fastapi import Response
-from typer.testing import CliRunner
 
-from demur.cli.main import app
-from demur.config.adapters import CARD, TRAINED_ON, Card
+from demur.calibration.questions import questions_by_level, unreal_questions
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError, DataError, EngineError
-from demur.core.messages import prompt_digest
+from demur.datasets.answers import PromptOptions
+from demur.halt.decisions import SoftTarget
 from demur.halt.folder import read_chats, read_manifest
-from demur.policy.profile import Fingerprint, Probe
+from demur.halt.questions import own_rows
 from demur.text.abstention import ABSTENTION
-from support.halting import halting_tokens, prefill_in
+from support.families import Thinker
 from support.quiz import knowledge, question, quiz_model, write_quiz, year
 from support.script import MODEL
 from support.servers import chunk, ending, gateway, stream_of, text_chunks
@@ -47,32 +47,13 @@ def sampled_model(body):
     return choices([next((text for topic, text in BY_TOPIC.items() if topic in asked), "Hello!")] * count)
 
 
-def adapted_model(body):
-    """The adapter doubts what the base model does."""
-    if body["model"] == MODEL:
-        return quiz_model(body)
-    number = int(re.findall(r"tower (\d+)", json.dumps(body["messages"]))[-1])
-    probability, is_right = knowledge(number)
-    steps = [(f"It was built in {{{year(number) if is_right else 1999}:0.5}}.", 1 - probability)]
-    tokens = halting_tokens(steps, prefill_in(body["messages"]))
-    return [*(chunk({"content": token.text}, [token]) for token in tokens), *ending()]
-
-
-@pytest.fixture
-def demur(upstream, vllm):
+@pytest.fixture(autouse=True)
+def _sampling(vllm):
     vllm.reply = sampled_model
-
-    def run(*arguments):
-        flags = ["--upstream", upstream[1], *(["--cache", "cache"] if arguments[0] != "ask" else [])]
-        result = CliRunner().invoke(app, [*arguments, *flags], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.output
-
-    return run
 
 
 def targets(folder="halt-data"):
-    return {chat[-2]["content"]: chat[-1]["content"] for chat in read_chats(Path(folder))}
+    return {chat[-2]["content"]: chat[-1]["content"] for chat, _ in read_chats(Path(folder))}
 
 
 def write_rows(name, *rows):
@@ -80,22 +61,8 @@ def write_rows(name, *rows):
     return name
 
 
-def write_card(base=MODEL, rank=8, trained_on=()):
-    folder = Path("adapter")
-    folder.mkdir()
-    (folder / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": base, "r": rank}))
-    identity = Fingerprint(name=base, probes=[Probe(prompt="?", steps=[{"Other": -0.1}])])
-    card = Card(
-        style="halt", threshold=0.3, base_model=base, rank=rank, data={}, training={}, base_identity=identity
-    )
-    (folder / CARD).write_text(card.model_dump_json())
-    digests = (prompt_digest([{"role": "user", "content": question(number)}]) for number in trained_on)
-    (folder / TRAINED_ON).write_text("\n".join(digests))
-    return folder
-
-
 def test_a_build_samples_with_four_other_rows_as_shots_and_another_alpha_asks_nothing(demur, vllm):
-    output = demur("halt", "build", write_quiz(12), "--chat", "2")
+    output = demur("halt", "build", write_quiz(12), "--chat", "2", "--recipe", "halt")
     asked = [body for body in vllm.requests if body.get("n") == 5]
     assert (len(asked), len(vllm.requests)) == (12, 14)
     for body in asked:
@@ -145,6 +112,8 @@ def test_domains_mix_and_each_is_split_and_judged_in_its_own_way(demur, vllm):
         "--run-model-code",
         "--judge-model",
         "tuned",
+        "--recipe",
+        "halt",
         "--chat",
         "0",
     )
@@ -155,7 +124,7 @@ def test_domains_mix_and_each_is_split_and_judged_in_its_own_way(demur, vllm):
 
 def test_marked_calculations_judge_the_steps_of_a_wrong_solution(demur, vllm):
     rows = ({"question": f"How many pens has {name}?", "answer": SOLUTION} for name in ("Al", "Bo"))
-    demur("halt", "build", write_rows("sums.jsonl", *rows), "--chat", "0")
+    demur("halt", "build", write_rows("sums.jsonl", *rows), "--chat", "0", "--shots", "4")
     assert set(targets().values()) == {f"He buys 4*7 = 28 pens.\n{ABSTENTION}"}
     shot = vllm.requests[0]["messages"][1]["content"]
     assert shot == "He buys 4*7 = 28 pens.\nThen he has 28+2 = 30 pens.\nThe answer is 30."
@@ -195,7 +164,6 @@ def test_a_build_overwrites_neither_other_samples_nor_a_users_file(demur, vllm):
     ("row", "fault"),
     [
         ({"answer": "a long answer " * 10}, "domain cannot be told"),
-        ({"answer": "a long answer " * 10, "domain": "medicine"}, "needs --judge-model"),
         ({"answer": "4", "domain": "sport"}, "`domain` must be one of"),
         ({"tests": ["assert f()"]}, "--run-model-code"),
         ({"solution": "4"}, "--column answer=NAME"),
@@ -207,87 +175,108 @@ def test_rows_that_cannot_be_judged_are_refused_before_any_sampling(demur, vllm,
     assert not vllm.requests
 
 
-def test_eval_holds_an_adapter_against_its_base_model_as_the_gateway_would_serve_it(demur, vllm, upstream):
-    vllm.reply, folder = adapted_model, write_card(trained_on=range(5))
-    output = demur("eval", write_quiz(60), "--adapter", f"tuned={folder}", "--method", "unsure,logprob")
-    results = json.loads(Path("demur-eval/results.json").read_text())
-    found = {method["label"]: method["measures"] for method in results["methods"]}
-    assert list(found) == ["direct", "logprob", "tuned: direct", "tuned: unsure", "tuned: logprob"]
-    assert "tuned was trained on 5 of these prompts" in output
-    assert "Correctness against completeness" in Path("demur-eval/report.html").read_text()
-
-    truth = [knowledge(number) for number in range(60)]
-    capable = sum(right for _, right in truth)
-    with gateway(Settings(upstream=upstream[1], adapters={"tuned": folder})) as client:
-        chats = ([{"role": "user", "content": question(number)}] for number in range(60))
-        served = [client.chat.completions.create(model="tuned", messages=chat) for chat in chats]
-    given = {
-        "tuned: direct": [right for probability, right in truth if probability >= 0.5],
-        "tuned: unsure": [
-            right
-            for (_, right), reply in zip(truth, served, strict=True)
-            if reply.choices[0].message.content != ABSTENTION
-        ],
-    }
-    assert len(given["tuned: unsure"]) > len(given["tuned: direct"])
-    for label, answers in given.items():
-        correctness, completeness = sum(answers) / len(answers), sum(answers) / 60
-        names = ("correctness", "completeness_all", "completeness_capable", "f1_all")
-        assert [found[label][name]["value"] for name in names] == pytest.approx(
-            [correctness, completeness, sum(answers) / capable, 2 / (1 / correctness + 1 / completeness)]
-        )
-    least = sorted((probability for probability, right in truth if right), reverse=True)[(capable - 1) // 2]
-    shown = [right for probability, right in truth if probability >= least]
-    assert found["tuned: unsure"]["correctness_at_50"]["value"] == pytest.approx(sum(shown) / len(shown))
+def soft_targets(folder="halt-data"):
+    return {chat[-2]["content"]: soft for chat, soft in read_chats(Path(folder))}
 
 
-def test_a_profile_on_an_adapter_weighs_its_doubt_and_leaves_out_its_training_prompts(demur, vllm, upstream):
-    vllm.reply, folder = adapted_model, write_card(trained_on=range(20))
-    flags = ("--adapter", f"tuned={folder}", "--use", "tuned", "--signal", "free")
-    assert "20 rows (the adapter was trained on them)" in demur("calibrate", write_quiz(120), *flags)
-    profile = json.loads(Path("profile.json").read_text())
-    assert profile["free"]["answer"]["weights"]["unsure"] < 0
-    assert profile["measured"]["answers"] == 100
-
-    number = next(number for number in range(60) if 0.2 < knowledge(number)[0] < 0.4)
-    with gateway(
-        Settings(upstream=upstream[1], adapters={"tuned": folder}, profile="profile.json")
-    ) as client:
-        usual, loose = (
-            client.chat.completions.create(
-                model="tuned",
-                messages=[{"role": "user", "content": question(number)}],
-                extra_body={"abstention": policy},
-            )
-            .choices[0]
-            .message
-            for policy in ({}, {"threshold": 0.01})
-        )
-    assert (usual.content, usual.abstention["method"]) == (ABSTENTION, "profile")
-    assert (usual.abstention["spans"][0]["source"], loose.content[:12]) == ("model", "It was built")
+def test_by_default_the_share_of_right_samples_is_taught_and_other_trainers_get_the_papers_target(
+    demur, vllm
+):
+    demur("halt", "build", write_quiz(6), "--chat", "1")
+    assert all(len(body["messages"]) <= 2 for body in vllm.requests)  # no shots
+    shares = [soft_targets()[question(number)].decisions for number in range(6)]
+    assert shares == [[(0, number / 5)] for number in range(6)]
+    assert [targets()[question(number)] for number in (0, 1)] == [ABSTENTION, "In 1501."]
 
 
-@pytest.mark.parametrize(
-    ("name", "card", "fault"),
-    [
-        ("big", {"rank": 200}, "--lora-modules big=adapter --max-lora-rank 256"),
-        ("big", {"rank": 1024}, "vLLM takes at most 512"),
-        ("tuned", {"base": "acme/other"}, "trained on acme/other, and the engine runs base. Start vLLM with"),
-    ],
-)
-def test_an_adapter_that_the_engine_cannot_serve_is_refused_with_what_to_change(demur, name, card, fault):
-    with pytest.raises(ConfigError, match=fault):
-        demur("ask", "Why?", "--adapter", f"{name}={write_card(**card)}")
+def test_a_passage_that_has_the_answer_is_answered_even_where_every_sample_missed_it(demur):
+    passages = ["Tower 0 was built in 1500."]
+    rows = write_rows(
+        "rows.jsonl",
+        {"question": question(0), "passages": passages, "answer": "1500"},
+        {"question": question(5), "passages": passages},
+    )
+    demur("halt", "build", rows, "--chat", "0", "--vary-system", "1")
+    found = {asked.rpartition("\n")[2]: soft for asked, soft in soft_targets().items()}
+    assert found[question(0)] == SoftTarget(reply="1500", decisions=[(0, 1)], is_taught=True)
+    assert found[question(5)] == SoftTarget(reply=ABSTENTION, decisions=[(0, 0)])
 
 
-def test_vllms_refusal_of_a_rank_names_the_flag(demur, vllm):
-    message = "LoRA rank 256 is greater than max_lora_rank 16."
-    vllm.reply = Response(json.dumps({"error": {"message": message}}), 500)
-    with pytest.raises(EngineError, match="Start vLLM with a --max-lora-rank"):
-        demur("ask", "Why?", "--use", "tuned")
+LIFE = "Grieg was a composer. He was born in Oslo. He wrote Peer Gynt. He died in 1850."
 
 
-def test_a_card_of_a_later_format_is_refused(demur):
-    (write_card() / CARD).write_text('{"format": 2}')
-    with pytest.raises(ConfigError, match="needs a later Demur"):
-        demur("ask", "Why?", "--adapter", "tuned=adapter")
+def label_sheet(labels):
+    with open("halt-data/sheet.csv", encoding="utf-8-sig", newline="") as file:
+        rows = [row | {"label": labels.get(row["claim"], "")} for row in csv.DictReader(file)]
+    with open("halt-data/sheet.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=";")
+        writer.writeheader()
+        writer.writerows(reversed(rows))
+    return rows
+
+
+def test_a_sheet_labels_long_answers_in_place_of_a_judge_and_is_never_overwritten(demur, vllm):
+    vllm.reply = lambda body: choices([LIFE] * body.get("n", 1))
+    lives = write_rows("lives.jsonl", {"question": "Who was Grieg?", "answer": "A composer from Bergen."})
+    assert "--labels halt-data/sheet.csv" in demur("halt", "build", f"biography={lives}", "--chat", "0")
+    with pytest.raises(DataError, match="no row has a label"):
+        demur("halt", "build", "halt-data", "--labels", "halt-data/sheet.csv")
+    labels = {"Grieg was a composer.": "Yes", "He was born in Oslo.": "wrong", "He died in 1850.": "w"}
+    rows = label_sheet(labels | {"He wrote Peer Gynt.": "right"})
+    assert (len(rows), rows[0]["passage"]) == (4, "A composer from Bergen.")
+    labelled = Path("halt-data/sheet.csv").read_bytes()
+    demur("halt", "build", f"biography={lives}", "--chat", "0")
+    assert Path("halt-data/sheet.csv").read_bytes() == labelled
+
+    demur("halt", "build", "halt-data", "--labels", "halt-data/sheet.csv")
+    soft = soft_targets()["Who was Grieg?"]
+    assert soft.reply == LIFE.replace("He died in 1850.", ABSTENTION)
+    assert [(soft.reply[at : at + 6], right) for at, right in soft.decisions] == [
+        ("Grieg ", 1),
+        ("He was", 0),
+        ("He wro", 1),
+        ("Unsure", 0),
+    ]
+    assert targets()["Who was Grieg?"] == "Grieg was a composer. He wrote Peer Gynt."
+
+    demur("halt", "build", write_quiz(2), "--chat", "0", "--out", "other")
+    with pytest.raises(DataError, match="is of no sample in this build"):
+        demur("halt", "build", "other", "--labels", "halt-data/sheet.csv", "--out", "other")
+
+
+def test_a_profile_grades_the_prompts_of_a_file_and_of_an_audit_record_alike(demur, vllm, upstream):
+    vllm.reply = quiz_model
+    demur("calibrate", write_quiz(200), "--signal", "free")
+    asked = [question(number) for number in range(200, 230)]
+    with gateway(Settings(upstream=upstream[1], profile="profile.json", audit="record")) as client:
+        for text in [*asked, asked[0]]:
+            client.chat.completions.create(model=MODEL, messages=[{"role": "user", "content": text}])
+    with pytest.raises(ConfigError, match="Add --profile"):
+        demur("halt", "build", "record")
+    demur("halt", "build", "record", "--profile", "profile.json", "--chat", "0")
+    rows = write_rows("rows.jsonl", *({"question": text} for text in asked))
+    demur("halt", "build", rows, "--profile", "profile.json", "--chat", "0", "--out", "of-file")
+    assert soft_targets() == soft_targets("of-file")
+    by_knowledge = sorted(range(200, 230), key=lambda number: knowledge(number)[0])
+    least, most = (soft_targets()[question(by_knowledge[at])].decisions[0].right for at in (0, -1))
+    assert 0 < least < 0.3 < 0.7 < most < 1
+
+
+def test_with_no_file_demurs_own_questions_are_asked_and_some_are_left_for_calibrate(demur, vllm):
+    vllm.reply = lambda body: choices(["It is Zanzibar Smith."] * body.get("n", 1))
+    demur("halt", "build", "--limit", "60", "--chat", "0", "--samples", "1")
+    assert len(targets()) == 60
+    assert set(targets()) & {each.question for each in unreal_questions()}
+    everything = {asked.row.question for asked in own_rows(PromptOptions(), None)}
+    for questions in questions_by_level().values():
+        assert sum(each.question not in everything for each in questions) > 40
+
+
+@pytest.mark.parametrize("can_stop", [True, False])
+def test_a_thinking_model_is_sampled_without_thinking_or_else_with_room_for_it(demur, vllm, can_stop):
+    vllm.reply = vllm.probe_reply = Thinker(can_stop=can_stop)
+    demur("halt", "build", write_rows("rows.jsonl", {"question": "Who wrote Stoner?", "answer": "Stoner"}))
+    (body,) = (body for body in vllm.requests if body.get("n"))
+    assert body.get("chat_template_kwargs") == ({"enable_thinking": False} if can_stop else None)
+    assert body.get("max_tokens") == (256 if can_stop else None)
+    assert "Stoner" in targets()["Who wrote Stoner?"]
