@@ -13,12 +13,14 @@ import typer
 
 from demur.gateway.server import allow_many_connections
 
-from . import crowd, growth, proxies, real, servers
+from . import crowd, features, growth, proxies, real, servers
 from .figures import heading, row
 
 
 class Part(StrEnum):
     PROXIES = auto()
+    WORKERS = auto()
+    FEATURES = auto()
     GROWTH = auto()
     CROWD = auto()
     VLLM = auto()
@@ -40,6 +42,8 @@ def main(
     print(f"A figure is the median of {rounds} rounds, with the least and the greatest.")
     runs: dict[Part, Callable[[], Coroutine[None, None, None]]] = {
         Part.PROXIES: lambda: proxies.compare(litellm or shutil.which("litellm"), rounds),
+        Part.WORKERS: lambda: proxies.workers(rounds),
+        Part.FEATURES: lambda: features.compare(rounds),
         Part.GROWTH: lambda: growth.compare(rounds),
         Part.CROWD: crowd.measure,
         Part.VLLM: lambda: _on_vllm(vllm, model, rounds),

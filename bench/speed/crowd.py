@@ -41,8 +41,7 @@ async def _measure(*flags: str) -> None:
     row("Open at once", f"{most_open:,}: {verdict(most_open == STREAMS)}")
     row("Lost or crossed", f"{STREAMS - right}: {verdict(right == STREAMS)}")
     memory = f"{peak / 1e6:.0f} MB ({idle / 1e6:.0f} MB idle)"
-    target = "" if flags else f", under {MAX_MB}: {verdict(peak / 1e6 < MAX_MB)}"
-    row("Peak resident memory", memory + target)
+    row("Peak resident memory", f"{memory}, under {MAX_MB}: {verdict(peak / 1e6 < MAX_MB)}")
 
 
 def _text(reply: Reply | BaseException) -> str | None:

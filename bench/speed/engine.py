@@ -9,7 +9,6 @@ import asyncio
 import re
 import sys
 from functools import lru_cache
-from itertools import islice
 
 from aiohttp import web
 from pydantic_core import from_json, to_json
@@ -17,7 +16,7 @@ from pydantic_core import from_json, to_json
 from demur.config.loading import SHIPPED_DEFAULT, read_profile
 from demur.core.messages import JsonObject
 
-from .script import Step, steps
+from .script import SCRIPTS, Step, steps_of
 
 MODEL = "scripted"
 _ENVELOPE = {
@@ -33,34 +32,45 @@ def _event(**fields: object) -> bytes:
     return b"data: %b\n\n" % to_json(_ENVELOPE | fields)
 
 
-def _chunk(step: Step, rivals: int | None, finish_reason: str | None = None) -> bytes:
-    entries = [{"token": text, "logprob": logprob, "bytes": list(text.encode())} for text, logprob in step]
-    logprobs = None if rivals is None else {"content": [entries[0] | {"top_logprobs": entries[:rivals]}]}
-    choice = {"index": 0, "delta": {"content": step[0][0]}, "logprobs": logprobs}
-    return _event(choices=[choice | {"finish_reason": finish_reason, "token_ids": None}])
+def _chunk(step: Step, rivals: int | None, is_raw: bool, finish_reason: str | None = None) -> bytes:
+    text, logprob = step[0]
+    choice: JsonObject = {"text": text} if is_raw else {"delta": {"content": text}}
+    logprobs: JsonObject | None
+    if rivals is None:
+        logprobs = None
+    elif is_raw:
+        logprobs = {"tokens": [text], "token_logprobs": [logprob], "top_logprobs": [dict(step[:rivals])]}
+    else:
+        entries = [{"token": text, "logprob": value, "bytes": list(text.encode())} for text, value in step]
+        logprobs = {"content": [entries[0] | {"top_logprobs": entries[:rivals]}]}
+    ending = {"logprobs": logprobs, "finish_reason": finish_reason, "token_ids": None}
+    return _event(choices=[{"index": 0} | choice | ending])
 
 
-def _chunks(written: list[Step], rivals: int | None) -> list[bytes]:
-    return [*(_chunk(step, rivals) for step in written[:-1]), _chunk(written[-1], rivals, "length")]
+def _chunks(written: list[Step], rivals: int | None, is_raw: bool = False) -> list[bytes]:
+    *steps, last = written
+    return [*(_chunk(step, rivals, is_raw) for step in steps), _chunk(last, rivals, is_raw, "length")]
 
 
 @lru_cache
-def _scripted(tokens: int, rivals: int | None) -> list[bytes]:
-    return _chunks(list(islice(steps(seed=0), tokens)), rivals)
+def _scripted(script: str, tokens: int, rivals: int | None, is_raw: bool) -> list[bytes]:
+    return _chunks(steps_of(script, tokens), rivals, is_raw)
 
 
 def _reply(body: JsonObject, message: str) -> list[bytes]:
-    rivals = body.get("top_logprobs", 0) if body.get("logprobs") else None
+    is_raw = "prompt" in body
+    rivals = body.get("logprobs") if is_raw else body.get("top_logprobs", 0) if body.get("logprobs") else None
     if message in _PROBES:
         return _chunks([list(step.items()) for step in _PROBES[message]], rivals)
     number = re.match(r"#\d+", message)
-    opening = [_chunk([(f"Reply {number[0]}. ", -0.001)], rivals)] if number else []
-    return opening + _scripted(body["max_tokens"], rivals)
+    opening = [_chunk([(f"Reply {number[0]}. ", -0.001)], rivals, is_raw)] if number else []
+    tokens = body.get("max_tokens") or body["max_completion_tokens"]
+    return opening + _scripted(SCRIPTS[body.get("seed", 0)], tokens, rivals, is_raw)
 
 
 async def _chat(request: web.Request) -> web.StreamResponse:
     body = from_json(await request.read())
-    message = body["messages"][-1]["content"]
+    message = body.get("prompt") or body["messages"][-1]["content"]
     chunks, pace = _reply(body, message), re.search(r"every (\d+) ms", message[:50])
     role = {
         "index": 0,
@@ -89,5 +99,5 @@ async def _models(_: web.Request) -> web.Response:
 
 if __name__ == "__main__":
     app = web.Application(client_max_size=2**26)
-    app.add_routes([web.post("/v1/chat/completions", _chat), web.get("/v1/models", _models)])
+    app.add_routes([web.post("/v1/{route:(chat/)?completions}", _chat), web.get("/v1/models", _models)])
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), backlog=4096)

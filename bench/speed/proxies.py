@@ -1,9 +1,11 @@
 """Demur, masking, beside LiteLLM's proxy, which only passes the stream along."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from itertools import product
+from operator import sub
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -14,7 +16,7 @@ from demur.core.messages import JsonObject
 from demur.policy.policy import MARKER
 from demur.signals.logprob import TOP_LOGPROBS
 
-from . import servers
+from . import loads, servers
 from .client import ask, body_of, session
 from .figures import heading, in_turns, ratio, row, spread
 from .script import QUESTION
@@ -47,12 +49,19 @@ async def compare(litellm: str | None, rounds: int) -> None:
             peer = await start(servers.litellm(litellm, engine.url))
             sides[PEERS[0]] = Side(peer, {})
             sides[PEERS[1]] = Side(peer, {"logprobs": True, "top_logprobs": TOP_LOGPROBS})
-        await in_turns(sides, partial(_tokens_per_cpu_second, http, QUESTION), 1)  # to warm up
+        await in_turns(sides, partial(_tokens_per_cpu_second, http, loads.chat), 1)  # to warm up
 
-        for name, pace in ((f"a token every {PACE_MS} ms", f"(every {PACE_MS} ms) "), ("in a burst", "")):
+        plain = {name: side for name, side in sides.items() if name in (OURS[0], PEERS[0])}
+        paced = f"(every {PACE_MS} ms) "
+        for name, load, own, targets in (
+            (f"a token every {PACE_MS} ms", partial(loads.chat, pace=paced), sides, (8, 5)),
+            ("in a burst", loads.chat, sides, (None, None)),
+            ("on passages, paced", partial(loads.on_passages, pace=paced), plain, (5,)),
+            ("of JSON, paced", partial(loads.for_json, pace=paced), plain, (5,)),
+        ):
             heading(f"Streamed tokens per CPU-second: {STREAMS} streams of {TOKENS} tokens, {name}")
-            rates = await in_turns(sides, partial(_tokens_per_cpu_second, http, pace + QUESTION), rounds)
-            _print(rates, "", at_least=3)
+            rates = await in_turns(own, partial(_tokens_per_cpu_second, http, load), rounds)
+            _print(rates, "", [{"at_least": target} for target in targets])
 
         waits = await in_turns({"direct": Side(engine, {})} | sides, partial(_latencies, http), rounds)
         direct = waits.pop("direct")
@@ -62,14 +71,43 @@ async def compare(litellm: str | None, rounds: int) -> None:
                 side: [statistic(ours) - statistic(bare) for ours, bare in zip(each, direct, strict=True)]
                 for side, each in waits.items()
             }
-            _print(added, " ms", at_most=0.5)
+            _print(added, " ms", [{"at_most": 0.5}] * 2)
 
 
-async def _tokens_per_cpu_second(http: aiohttp.ClientSession, message: str, side: Side) -> float:
-    body, tokens, before = body_of(message, TOKENS) | side.fields, 0, side.server.cpu_seconds()
+async def workers(rounds: int) -> None:
+    """By the busiest worker's CPU time, since the engine and the client need the cores too."""
+    heading(f"Streamed tokens per CPU-second of the busiest worker: {4 * STREAMS} streams, paced")
+
+    async def rate(gateway: servers.Running) -> float:
+        body, before = loads.chat(TOKENS, pace=f"(every {PACE_MS} ms) "), gateway.cpu_by_process()
+
+        async def stream(number: int) -> None:
+            await asyncio.sleep(number / 100)
+            assert MARKER in (await ask(http, gateway.url, body)).text
+
+        async with session() as http:
+            await asyncio.gather(*map(stream, range(4 * STREAMS)))
+        return 4 * STREAMS * TOKENS / float(max(map(sub, gateway.cpu_by_process(), before)))
+
+    async with (
+        servers.scripted_engine() as engine,
+        servers.demur(engine.url) as one,
+        servers.demur(engine.url, "--workers", "2") as two,
+    ):
+        await in_turns(sides := {"one": one, "two": two}, rate, 1)  # to warm up
+        rates = await in_turns(sides, rate, rounds)
+    row("One worker", spread(rates["one"]))
+    row("--workers 2 / one worker", ratio(rates["two"], rates["one"], at_least=1.8))
+
+
+async def _tokens_per_cpu_second(
+    http: aiohttp.ClientSession, load: Callable[[int], JsonObject], side: Side
+) -> float:
+    tokens, before = 0, side.server.cpu_seconds()
     while side.server.cpu_seconds() - before < CPU_SECONDS:
-        replies = await asyncio.gather(*(ask(http, side.server.url, body) for _ in range(STREAMS)))
-        assert all(len(reply.text) > 3 * TOKENS for reply in replies)
+        bodies = [load(TOKENS) | side.fields for _ in range(STREAMS)]
+        replies = await asyncio.gather(*(ask(http, side.server.url, body) for body in bodies))
+        assert all(len(reply.text) > TOKENS for reply in replies)
         tokens += STREAMS * TOKENS
     await asyncio.sleep(0.3)  # for what follows a reply, such as its record
     return tokens / (side.server.cpu_seconds() - before)
@@ -85,13 +123,14 @@ async def _latencies(http: aiohttp.ClientSession, side: Side) -> list[float]:
     return [1000 * reply.seconds for reply in replies]
 
 
-def _print(figures: Mapping[str, list[float]], unit: str, **target: float) -> None:
+def _print(
+    figures: Mapping[str, list[float]], unit: str, targets: Sequence[Mapping[str, float | None]]
+) -> None:
+    """There is a target for each of our sides that took part."""
     for name, each in figures.items():
         row(name, spread(each, unit))
-    for ours in OURS:
-        for peer in PEERS:
-            missing = "not measured: there is no LiteLLM. Give --litellm."
-            row(
-                f"{ours} / {peer}",
-                ratio(figures[ours], figures[peer], **target) if peer in figures else missing,
-            )
+    if PEERS[0] not in figures:
+        row("Demur / LiteLLM", "not measured: there is no LiteLLM. Give --litellm.")
+    for (ours, target), peer in product(zip(OURS, targets, strict=False), PEERS):
+        if peer in figures:
+            row(f"{ours} / {peer}", ratio(figures[ours], figures[peer], **target))

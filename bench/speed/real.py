@@ -62,7 +62,7 @@ async def compare(url: str, rounds: int) -> None:
             seconds = {name: [batch.seconds for batch in each] for name, each in batches.items()}
             row("vLLM, without logprobs", spread(seconds["vLLM"], " s"))
             row("vLLM with logprobs / vLLM", ratio(seconds["vLLM with logprobs"], seconds["vLLM"]))
-            row("Demur / vLLM", ratio(seconds["Demur"], seconds["vLLM"], at_most=1.10))
+            row("Demur / vLLM", ratio(seconds["Demur"], seconds["vLLM"], at_most=1.02))
             for name in ("vLLM", "Demur"):
                 waits = [
                     median(reply.first_text_seconds for reply in batch.replies) for batch in batches[name]
@@ -86,7 +86,14 @@ def _print_cost(method: str, ours: list[Batch], bare: list[Batch]) -> None:
     def mean(name: str) -> float:
         return fmean(batch.counts[name] for batch in ours)
 
-    row(f"{method} / vLLM", ratio([batch.seconds for batch in ours], [batch.seconds for batch in bare]))
+    row(
+        f"{method} / vLLM",
+        ratio(
+            [batch.seconds for batch in ours],
+            [batch.seconds for batch in bare],
+            at_most=2 if method == "taa" else None,
+        ),
+    )
     cached = mean("prefix_cache_hits") / (mean("prefix_cache_queries") or 1)
     row(
         f"{method}, for each reply",

@@ -34,9 +34,10 @@ class Running:
     process: psutil.Process
 
     def cpu_seconds(self) -> float:
-        return sum(
-            sum(each.cpu_times()[:2]) for each in (self.process, *self.process.children(recursive=True))
-        )
+        return sum(self.cpu_by_process())
+
+    def cpu_by_process(self) -> list[float]:
+        return [sum(each.cpu_times()[:2]) for each in (self.process, *self.process.children(recursive=True))]
 
 
 Starting = AbstractAsyncContextManager[Running]
@@ -46,9 +47,9 @@ def scripted_engine() -> Starting:
     return _running([sys.executable, "-m", f"{__package__}.engine"], {})
 
 
-def demur(upstream: str, *flags: str) -> Starting:
+def demur(upstream: str, *flags: str, variables: Mapping[str, str] | None = None) -> Starting:
     command = [sys.executable, "-m", "demur", "serve", "--upstream", upstream, *flags, "--port"]
-    return _running(command, {"DEMUR_API_KEYS": KEY, "DEMUR_CONFIG": os.devnull})
+    return _running(command, {"DEMUR_API_KEYS": KEY, "DEMUR_CONFIG": os.devnull, **(variables or {})})
 
 
 def vllm(program: str, model: str) -> Starting:

@@ -32,7 +32,7 @@ async def doubting(generation):
 
 @pytest.mark.parametrize(
     ("method", "with_images", "calls"),
-    [("taa", True, 2), ("p_true", True, 3), ("consistency", True, 0)],
+    [("taa", True, 4), ("p_true", True, 3), ("consistency", True, 0)],
 )
 def test_no_check_reads_an_agents_whole_history(method, with_images, calls):
     engine = ScriptedEngine(REPLY, doubting)

@@ -17,10 +17,15 @@ from support.released import (
 from support.servers import gateway
 from support.wire import events_of
 
+# The changelog has the upgrade step: `--recipe halt`.
+DEPEND_ON_RECIPE = ("--recipe", "--alpha", "--shots")
+
 
 @pytest.mark.parametrize("name", [name for name, parameters in golden("commands.json").items() if parameters])
 def test_a_command_keeps_its_arguments_and_options(name):
     old, new = golden("commands.json")[name], commands()[name]
+    for option in DEPEND_ON_RECIPE if name == "demur halt build" else ():
+        old[option]["default"] = None
     # What was required may become optional.
     old = {key: was | {"required": was["required"] and new[key]["required"]} for key, was in old.items()}
     assert without_additions(new, old) == old

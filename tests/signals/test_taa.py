@@ -46,19 +46,20 @@ def test_the_same_confidences_give_different_masks_under_a_low_and_a_high_uncert
     assert fixed.delta.text == low.delta.text
 
 
-def test_two_greedy_calls_go_to_the_base_model_and_need_no_logprobs():
+def test_greedy_calls_go_to_the_base_model_and_need_no_logprobs():
     release, (reply, *checks) = rated(rater({}, 10), model="tuned", params={"temperature": 0.9})
     assert reply.model == "tuned"
     assert [(check.model, check.params["temperature"], check.top_logprobs) for check in checks] == [
         ("base", 0, None)
-    ] * 2
+    ] * 3
     assert release.report.check_tokens > 20
 
 
-def test_a_long_reply_is_rated_in_batches():
+@pytest.mark.parametrize(("max_calls", "batches"), [(64, [5] * 6), (3, [MAX_SPANS_PER_CALL, 6])])
+def test_the_phrases_are_shared_among_as_many_calls_as_the_budget_allows(max_calls, batches):
     reply = " ".join(f"It won in {year}." for year in range(1900, 1930))
-    release, requests = rated(rater({"1929": 1}, 10), reply)
-    assert [len(phrases_in(check)) for check in requests[2:]] == [MAX_SPANS_PER_CALL, 30 - MAX_SPANS_PER_CALL]
+    release, requests = rated(rater({"1929": 1}, 10), reply, settings={"max_check_calls": max_calls})
+    assert [len(phrases_in(check)) for check in requests[2:]] == batches
     assert release.delta.text == reply.replace("1929", "[Uncertain]")
 
 

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import TypeAdapter
 from typer.main import get_command
 
-from demur.cli.main import app
+from demur.cli.main import app, load_command
 from support.halting import halting_tokens, prefill_in
 from support.quiz import quiz_model, year
 from support.script import MODEL
@@ -99,7 +99,9 @@ def commands(command=None, name="demur"):
     command = command or get_command(app)
     found = {}
     for word, inner in getattr(command, "commands", {}).items():
-        found |= commands(inner, f"{name} {word}")
+        path = f"{name} {word}"
+        is_group = hasattr(inner, "commands")
+        found |= commands(inner if is_group else load_command(path.removeprefix("demur ")), path)
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     named = {f"argument {at}": _described(each) for at, each in enumerate(arguments, 1)}
     for option in (each for each in command.params if each not in arguments):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from itertools import groupby, islice, zip_longest
@@ -94,6 +95,9 @@ class Origin:
 
 def records_of(transcripts: Sequence[Transcript], origin: Origin, first_choice: int) -> Iterator[Record]:
     """A record for each choice of one prompt."""
+    transcripts = [copy(each) for each in transcripts]
+    for transcript in transcripts:
+        transcript.deltas = list(transcript.deltas)  # unpacked once, and only for now
     plan = transcripts[0].plan
     request, params = plan.request, plan.generation.params
     replies = ["".join(delta.text for delta in transcript.deltas) for transcript in transcripts]

@@ -37,7 +37,6 @@ def ask(
     use: options.Use = None,
     max_tokens: Annotated[int, Option(min=1, help="The longest answer.")] = 256,
 ) -> None:
-    """Show one answer, with its doubtful spans and their confidence."""
     settings = serving.settings().for_operator().without_fallback()
     turns = [{"role": "system", "content": system}] if system else []
     documents = [_text_of(path) for path in files or ()]

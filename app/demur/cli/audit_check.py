@@ -65,10 +65,7 @@ def check(
     judge_upstream: options.JudgeUpstream = None,
     config: options.Config = None,
 ) -> None:
-    """Show what each threshold would withhold, or with --labels whether the promise holds.
-
-    With --labels, the exit status is 0 if it holds, 3 if it is broken, and 4 if it is too early to tell.
-    """
+    """With --labels, the exit status is 0 if it holds, 3 if it is broken, and 4 if it is too early."""
     folder, name = RecordFolder.open(record), options.recorded_name(profile, kind)
     if labels:
         if since:

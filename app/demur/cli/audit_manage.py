@@ -47,7 +47,6 @@ def sample(
     ] = False,
     hold_days: Annotated[float, Option(min=0, max=36500, help="How long its replies cannot expire.")] = 60,
 ) -> None:
-    """Draw recorded claims into a sheet for people to label."""
     folder, hold = RecordFolder.open(record), timedelta(days=hold_days)
     if out.suffix.lower() not in (".csv", ".xlsx"):
         raise ConfigError(f"--out: {out} must end in .csv or .xlsx.")
@@ -145,7 +144,6 @@ def forget(
     ] = False,
     config: options.Config = None,
 ) -> None:
-    """Erase a user's, a chat's or the old records, whether or not a gateway runs."""
     if sum(map(bool, (user, chat, older_than, expired))) != 1:
         raise ConfigError("Say what to erase, with one of --user, --chat, --older-than and --expired.")
     if older_than and older_than > datetime.now(UTC):

@@ -41,7 +41,6 @@ def show(
     limit: Annotated[int, Option(min=1, help="How many of the latest to list.")] = 20,
     as_json: Annotated[bool, Option("--json", help="Print the records as they are stored.")] = False,
 ) -> None:
-    """Explain why a reply was masked or was not, or find replies."""
     folder, console = RecordFolder.open(record), Console(highlight=False)
     found = latest(folder, Query(reply_id and reply_id.strip(), user, chat, since, until, phrase), limit)
     if not found:

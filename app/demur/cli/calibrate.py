@@ -69,7 +69,7 @@ def calibrate(
     adapters: options.Adapters = None,
     action: options.ServedAction = None,
 ) -> None:
-    """Fit a profile to Demur's own questions, or to your questions or traffic, which can certify it."""
+    """With no file, it asks Demur's own questions. A certificate needs your questions or traffic."""
     with needs_extra("eval", "`demur calibrate`"):
         from demur.calibration.sample import Goal
         from demur.calibration.sources import require_fit_for

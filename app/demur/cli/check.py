@@ -40,7 +40,6 @@ def check_file(
         ActionName | None, options.policy_option(help="What becomes of doubtful spans.")
     ] = None,
 ) -> None:
-    """Check replies that already exist, and print what serving each would have given."""
     settings = serving.settings(action=action).for_operator()
     rows = read_rows(data, options.layout_of(columns), print_note, needs_truth=False)
     if lacking := next((row for row in rows if row.reply is None), None):

@@ -51,7 +51,6 @@ def evaluate(
         options.engine_option(metavar="MODEL", help="Measure `escalate`, with this model as the fallback."),
     ] = None,
 ) -> None:
-    """Measure what each method removes and what it costs, on your questions."""
     with needs_extra("eval", "`demur eval`"):
         from demur.evaluation.compare import answer_with_each, compare
         from demur.evaluation.methods import select

@@ -94,7 +94,6 @@ def build(
         int | None, _sampling(min=0, help="Chat prompts to add; 15 for 100 questions by default.")
     ] = None,
 ) -> None:
-    """Sample the model, judge its answers, and write targets that keep to what it gets right."""
     with needs_extra("eval", "`demur halt build`"):
         from demur.halt.build import DatasetBuilder, key_of
         from demur.halt.folder import TRAIN, require_nothing_lost
@@ -227,7 +226,6 @@ def train(
     seed: Annotated[int | None, _training(min=0, max=2**32 - 1)] = None,
     micro_batch: Annotated[int, Option(min=1, help="Chats in one pass. Lower it if memory runs out.")] = 4,
 ) -> None:
-    """Train a LoRA adapter on a build's targets. Run it again to resume."""
     from demur.halt.folder import TRAIN, read_chats, read_manifest
     from demur.halt.job import Job
 

@@ -101,6 +101,7 @@ class HaltDeclaration(_Table):
 class Settings(_Table, PolicyChanges):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    workers: int = Field(1, ge=1, le=256)
     heartbeat: float = Field(10, gt=0)
     grace: float = Field(20, ge=0)
     max_requests: int = Field(2048, ge=1)

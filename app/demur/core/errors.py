@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+if TYPE_CHECKING:  # `demur --help` does without pydantic
+    from pydantic import ValidationError
 
 
 class DemurError(Exception):
@@ -107,7 +109,7 @@ def needs_extra(extra: str, what: str, otherwise: str = "") -> Iterator[None]:
         ) from error
 
 
-def first_problem(error: ValidationError) -> tuple[str, str]:
+def first_problem(error: "ValidationError") -> tuple[str, str]:
     """The path of the first bad field, such as `messages[0].role`, and what is wrong with it."""
     detail = error.errors(include_url=False, include_input=False)[0]
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in detail["loc"])

@@ -4,8 +4,7 @@ import json
 import logging
 from contextvars import ContextVar
 from datetime import UTC, datetime
-
-from demur.core.messages import JsonObject
+from typing import Any
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
 # For calls to an engine, while a traced request is served.
@@ -38,6 +37,6 @@ class _Text(logging.Formatter):
         return super().formatMessage(record) + "".join(pairs)
 
 
-def _fields(record: logging.LogRecord) -> JsonObject:
-    fields: JsonObject = getattr(record, "fields", {})
+def _fields(record: logging.LogRecord) -> dict[str, Any]:
+    fields: dict[str, Any] = getattr(record, "fields", {})
     return fields | {"request_id": request_id.get()} if request_id.get() else fields

@@ -39,13 +39,14 @@ class Generation:
     schema: JsonObject | None = (
         None  # in place of `pattern`, for an engine that can only hold a reply to JSON
     )
+    passes_fields: bool = True  # the engine's unread fields are wanted. Keeping them triples a token's cost.
 
     @property
     def choices(self) -> int:
         return self.params.get("n") or 1
 
 
-@dataclass(slots=True)  # never changed, but a frozen one takes thrice as long to make
+@dataclass(slots=True)
 class Delta:
     """A step of one choice. Its tokens need not spell its text: only whole choices line up."""
 
@@ -68,7 +69,7 @@ class Delta:
     @property
     def ends_prose(self) -> bool:
         """Whether the choice ends or calls a tool here. Held text goes out before a tool call does."""
-        return bool(self.finish_reason) or self.calls_tool
+        return bool(self.finish_reason or ((self.tool_calls or self.message_fields) and self.calls_tool))
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +95,9 @@ def is_placeholder(token: Token) -> bool:
 
 def has_placeholders(tokens: Sequence[Token]) -> bool:
     """Whether some logprobs are not real. Where an engine lists no rivals at all, a 0 may well be."""
-    return any(map(is_placeholder, tokens)) and any(len(token.rivals) > 1 for token in tokens)
+    return any(is_placeholder(token) for token in tokens if not token.logprob) and any(
+        len(token.rivals) > 1 for token in tokens
+    )
 
 
 class CannotScoreError(RequestError):

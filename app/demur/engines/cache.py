@@ -114,7 +114,7 @@ class CachedEngine:
         await self._engine.aclose()
 
     async def _whole(self, generation: Generation) -> list[EngineEvent]:
-        async with aclosing(self._engine.generate(generation)) as events:
+        async with aclosing(self._engine.generate(replace(generation, passes_fields=True))) as events:
             # The entries say again what the tokens do, for clients.
             return [replace(e, logprob_entries=()) if isinstance(e, Delta) else e async for e in events]
 
@@ -122,7 +122,7 @@ class CachedEngine:
         async with self._lock:
             if generation.model not in self._editions:
                 self._editions[generation.model] = await self._edition(generation.model)
-        asked = without(asdict(generation), "running_usage", "schema")
+        asked = without(asdict(generation), "running_usage", "schema", "passes_fields")
         if generation.prompt is None:
             del asked["prompt"]  # the keys of chats were stored without it
         return [self._editions[generation.model], asked]

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from demur.core.errors import DemurError, RequestError
 from demur.gateway.exchange import Exchange
 from demur.gateway.sending import error_response
+from demur.gateway.workers import Peers
 
 _POLL_SECONDS = 0.05
 
@@ -26,7 +27,8 @@ def _stopping() -> DemurError:
 
 
 class Admission:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, peers: Peers | None = None) -> None:
+        self._peers = peers
         self.open: set[Exchange] = set()
         self.delayed = 0  # requests that have had to wait
         self._limit = limit
@@ -39,10 +41,18 @@ class Admission:
 
     def admit(self, exchange: Exchange) -> None:
         self.require_running()
-        if len(self.open) >= self._limit:
+        self.open.add(exchange)  # first, so that two workers cannot both take the last place
+        if self._open_in_all() > self._limit:
+            self.release(exchange)
             message = f"The gateway has {self._limit} requests open, which is its limit (`max_requests`)."
             raise DemurError(message, status=503, code="overloaded", retry_after="1")
-        self.open.add(exchange)
+
+    def release(self, exchange: Exchange) -> None:
+        self.open.discard(exchange)
+        self._open_in_all()
+
+    def _open_in_all(self) -> int:
+        return self._peers.open_in_all(len(self.open)) if self._peers else len(self.open)
 
     async def wait_while(self, is_behind: Callable[[], bool]) -> None:
         async def poll() -> None:
@@ -86,7 +96,7 @@ class Admit:
         else:
             await self._app(scope, receive, send)
         finally:
-            self._admission.open.discard(exchange)
+            self._admission.release(exchange)
 
 
 class RequireKey:

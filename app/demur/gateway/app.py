@@ -22,13 +22,14 @@ from demur.gateway.metrics import Metrics
 from demur.gateway.observer import CLIENT_LEFT, Observe, PostReplyTasks
 from demur.gateway.playground.route import previewed_chat
 from demur.gateway.sending import error_response
+from demur.gateway.workers import Peers
 from demur.guard.guard import Guard
 
 
 class Gateway:
-    def __init__(self, guard: Guard) -> None:
-        self.admission = Admission(guard.settings.max_requests)
-        metrics = Metrics(guard.catalog, self.admission)
+    def __init__(self, guard: Guard, peers: Peers | None = None) -> None:
+        self.admission = Admission(guard.settings.max_requests, peers)
+        metrics = self.metrics = Metrics(guard.catalog, self.admission, peers)
         self.post_reply = PostReplyTasks(guard, metrics)
         routes = Admit(_routes(guard, metrics, self.admission), self.admission, self.post_reply.is_behind)
         self._app = Observe(_with_middleware(routes, guard.settings), guard, metrics, self.post_reply)

@@ -70,7 +70,9 @@ class Exchange:
         number = len(self.prompts)
         self.prompts.append([])
         async with aclosing(
-            self._guard.reply(request, self.prompts[-1], keeps_text=self.is_recorded or bool(plan), plan=plan)
+            self._guard.reply(
+                request, self.prompts[-1], keeps_text=bool(plan), is_recorded=self.is_recorded, plan=plan
+            )
         ) as events:
             async for event in events:
                 if self.first_text_seconds is None and isinstance(event, Release) and event.delta.text:

@@ -1,7 +1,8 @@
 """Prometheus metrics. Every label's values are bounded: no client can choose one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
+from operator import add
 from typing import get_args
 
 from prometheus_client import (
@@ -14,12 +15,15 @@ from prometheus_client import (
     generate_latest,
 )
 from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 
 from demur.audit.writer import Loss, Writer
 from demur.core.errors import DemurError, EngineError
 from demur.gateway.admission import Admission
 from demur.gateway.exchange import Exchange
+from demur.gateway.workers import Peers
 from demur.guard.models import Catalog
 from demur.guard.transcript import Transcript
 from demur.policy.report import Note, SkipReason, Status
@@ -30,11 +34,17 @@ _UNKNOWN = "unknown"
 _SHARES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160)
 _OUTCOMES = ("confident", "doubtful", "withheld")
+_NOT_SUMMED: dict[str, Callable[[float, float], float]] = {
+    "demur_engine_up": lambda first, _: first,
+    "demur_profile_mismatch": max,
+    "process_start_time_seconds": min,
+}
 _ENGINE_CODES = ("engine_error", "engine_unavailable", "engine_timeout")
 
 
 class Metrics:
-    def __init__(self, catalog: Catalog, admission: Admission) -> None:
+    def __init__(self, catalog: Catalog, admission: Admission, peers: Peers | None) -> None:
+        self._peers = peers
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
@@ -96,6 +106,12 @@ class Metrics:
             self._engine_up.set(1)
         except DemurError:
             self._engine_up.set(0)
+        if not self._peers:
+            return self.own()
+        return generate_latest(_Combined([self.own(), *await self._peers.others_metrics()]))
+
+    def own(self) -> bytes:
+        """The metrics of this worker alone."""
         for model in self._catalog.engine_models:
             self._open(model)
             self._mismatch.labels(model).set(self._catalog.profiles.is_mismatched(model))
@@ -181,6 +197,29 @@ class Metrics:
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"demur_{name}", meaning, labels, registry=self._registry)
+
+
+class _Combined(Collector):
+    """The metrics of several workers as one set. The first is of the worker that has asked the engine."""
+
+    def __init__(self, texts: Sequence[bytes]) -> None:
+        self._texts = texts
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        samples: dict[tuple[str, ...], tuple[str, Sample]] = {}
+        for family in (
+            each for text in self._texts for each in text_string_to_metric_families(text.decode())
+        ):
+            families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+            combine = _NOT_SUMMED.get(family.name, add)
+            for sample in family.samples:
+                key = sample.name, *sample.labels.values()
+                value = combine(samples[key][1].value, sample.value) if key in samples else sample.value
+                samples[key] = family.name, sample._replace(value=value)
+        for name, sample in samples.values():
+            families[name].samples.append(sample)
+        return families.values()
 
 
 class _DelayedRequests(Collector):

@@ -7,7 +7,7 @@ import logging
 import resource
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import uvicorn
@@ -16,6 +16,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError
 from demur.gateway.app import Gateway
+from demur.gateway.workers import Peers
 from demur.guard.guard import Guard
 
 log = logging.getLogger(__name__)
@@ -57,12 +58,14 @@ def allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-async def serve_until_cancelled(guard: Guard, listener: socket.socket) -> None:
+async def serve_until_cancelled(
+    guard: Guard, listener: socket.socket, on_ready: Callable[[], None], peers: Peers | None = None
+) -> None:
     allow_many_connections()
     gc.freeze()  # the modules and word lists, which each full collection would stop all streams to walk
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     settings = guard.settings
-    gateway = Gateway(guard)
+    gateway = Gateway(guard, peers)
     admission = gateway.admission
     config = uvicorn.Config(
         gateway,
@@ -71,17 +74,15 @@ async def serve_until_cancelled(guard: Guard, listener: socket.socket) -> None:
         access_log=False,
         lifespan="off",
         ws="none",
+        proxy_headers=False,
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE,
         timeout_graceful_shutdown=_SECONDS_TO_SEND_ERRORS,
     )
     with _port_faults(settings):
         listener.listen(_BACKLOG)
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    url = f"http://{host}:{listener.getsockname()[1]}"
-    log.info(
-        "Ready. Point an OpenAI client at %s/v1 %s", url, (f"or open {url}/" if settings.playground else "")
-    )
+    telling = await peers.tell_metrics(gateway.metrics.own) if peers else None
+    on_ready()
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
@@ -96,6 +97,8 @@ async def serve_until_cancelled(guard: Guard, listener: socket.socket) -> None:
             await admission.drain(0)  # if the operator has said it twice
             server.should_exit = True
             await serving
+            if telling:
+                telling.close()
             await gateway.post_reply.aclose(max(ends_at - time.monotonic(), 1))
 
 

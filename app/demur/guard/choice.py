@@ -90,6 +90,7 @@ class ChoiceGuard:
         rivals = plan.request.top_logprobs
         self._logprobs = HeldLogprobs(rivals) if self._action.enforces and rivals is not None else None
         self._reader = plan.reader() if self._reads_claims or self._logprobs else SkimReader()
+        self._holds_plain_text = self._action.enforces and self._reads_claims and not self._logprobs
         self._output = ChoiceOutput(transcript, self._logprobs)
         self._waiting: list[Claim] = []  # for the signal
         self._reasoned: list[Claim] = []
@@ -106,13 +107,20 @@ class ChoiceGuard:
 
     async def feed(self, delta: Delta) -> Release | None:
         if self._transcript.keeps_text:
-            self._transcript.deltas.append(replace(delta, logprob_entries=()))
+            self._transcript.deltas.append(
+                replace(delta, logprob_entries=()) if delta.logprob_entries else delta
+            )
         if not self._action.checks:
             return self._as_it_came(delta)
         flush = delta.ends_prose
         step = self._reader.feed(delta.text, delta.reasoning, delta.tokens, flush=flush)
         if flush:
             self._note_calls(delta)
+        is_news = (
+            flush or step.claims or step.reasoned or step.thinking or delta.reasoning or delta.message_fields
+        )
+        if self._holds_plain_text and not (is_news or self._is_empty):
+            return None  # as for most tokens
         self._is_empty = self._is_empty and not (step.answer.strip() or delta.message_fields.get("refusal"))
         self._has_answer |= bool(step.answer or self._called_tools or not self._is_empty)
         self._ends_in_reasoning = delta.finish_reason == "length" and not self._has_answer
@@ -222,8 +230,6 @@ class ChoiceGuard:
 
     def _enforced(self, delta: Delta, text: str) -> Release | None:
         """A delta built anew, so that no field that could hold withheld text comes along."""
-        if not (text or self._output.is_cut or delta.reasoning or delta.message_fields or delta.ends_prose):
-            return None  # as for most tokens
         finish_reason = "stop" if self._output.is_cut else delta.finish_reason
         reasoning_fields = delta.reasoning_fields if self._shows_reasoning and delta.reasoning else {}
         passed = () if self._output.is_cut else _PASSED_WHOLE

@@ -47,20 +47,24 @@ class Guard:
         transcripts: list[Transcript] | None = None,
         *,
         keeps_text: bool = False,
+        is_recorded: bool = False,
         options: CheckOptions | None = None,
         plan: Plan | None = None,
     ) -> AsyncGenerator[GuardEvent, None]:
         """Streams a checked reply, from when the engine has accepted the request. Closing this aborts it.
 
-        `transcripts` gets one for each choice.
+        `transcripts` gets one for each choice. With `keeps_text`, they can be replayed under other policies.
         """
         transcripts = [] if transcripts is None else transcripts
         discarded: list[Discarded] = []
         usage = None
         with self.catalog.watching_for_outage():
             plan = plan or await self.planner.plan(request, options)
-            keeps_text |= plan.is_shadow
-            transcripts += (Transcript(plan, keeps_text=keeps_text) for _ in range(plan.generation.choices))
+            is_brief = (is_recorded or plan.is_shadow) and not keeps_text
+            transcripts += (
+                Transcript.for_record(plan) if is_brief else Transcript(plan, keeps_text=keeps_text)
+                for _ in range(plan.generation.choices)
+            )
             if plan.fault and not plan.options.passes_failures:
                 transcripts[0].has_failed = True
                 raise CheckError(plan.fault)

@@ -168,7 +168,8 @@ class ChoiceOutput:
             is_call = claim.fragment.leaf and claim.fragment.leaf.call is not None
             self._logprobs.note(replace(claim, tokens=()) if is_call else claim, removed)
         if transcript.keeps_text:
-            transcript.fragments.append(RatedFragment(*decided, removed))
+            rated = RatedFragment(*decided, removed)
+            transcript.fragments.append(rated.in_brief() if transcript.is_brief else rated)
         if marks and not plan.skip:
             weakest = min(marks, key=lambda mark: (not mark.doubtful, mark.confidence))
             is_withheld = bool(removed) and not plan.is_shadow

@@ -234,6 +234,7 @@ class Planner:
             top_logprobs=request.top_logprobs,
             running_usage=withholds and (action.ends_reply or bool(policy.halt)),
             prompt=request.prompt,
+            passes_fields=not withholds or request.top_logprobs is not None,
         )
         return without_special_tokens(generation) if withholds else generation
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from demur.core.messages import JsonObject, whole_calls
 from demur.engines.base import Delta
 from demur.guard.given_calls import given_calls
+from demur.guard.packed import PackedDeltas
 from demur.guard.plan import Plan
 from demur.policy.actions import ACTIONS, Wording
 from demur.policy.decision import Decider, Mark, Rating, weakest_of
@@ -19,6 +20,7 @@ from demur.policy.report import Report
 from demur.signals.checker import CallBudget
 from demur.signals.costly import Evidence
 from demur.text.claims import Claim
+from demur.text.words import has_text
 
 
 class RatedFragment(NamedTuple):
@@ -32,6 +34,16 @@ class RatedFragment(NamedTuple):
     @property
     def confidence(self) -> float | None:
         return weakest_of(self.ratings) if self.ratings else None
+
+    def in_brief(self) -> "RatedFragment":
+        """Without its tokens, and with just enough to tell its confidence and whether it may claim."""
+        claim = self.claim
+        words = claim.words[:1] if has_text(claim.words[:1]) else claim.words
+        weakest = sorted(self.ratings, key=lambda rating: rating.confidence)[:1]
+        spans = [rating.span for rating in weakest] or claim.spans[:1]
+        return self._replace(
+            claim=Claim(claim.fragment, (), words, spans, unsure=claim.unsure), ratings=weakest
+        )
 
 
 class Decision(NamedTuple):
@@ -47,10 +59,11 @@ class Decision(NamedTuple):
 @dataclass(slots=True)
 class Transcript:
     plan: Plan
-    deltas: list[Delta] = field(default_factory=list)  # the engine's
+    deltas: list[Delta] | PackedDeltas = field(default_factory=list)  # the engine's
     keeps_text: bool = (
         True  # or else the deltas, the fragments, the evidence and the released text stay empty
     )
+    is_brief: bool = False  # the fragments keep only what a record holds of them
     fragments: list[RatedFragment] = field(default_factory=list)
     evidence: Evidence = field(default_factory=Evidence)
     released: list[str] = field(default_factory=list)
@@ -67,6 +80,11 @@ class Transcript:
 
     def __post_init__(self) -> None:
         self.budget = CallBudget(self.plan.options.max_calls)
+
+    @classmethod
+    def for_record(cls, plan: Plan) -> "Transcript":
+        """One that takes little memory, since a thousand may be open at once."""
+        return cls(plan, PackedDeltas(), is_brief=True)
 
     @classmethod
     def of_text(cls, plan: Plan, text: str) -> "Transcript":

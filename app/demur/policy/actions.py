@@ -18,7 +18,7 @@ _STRING = re.compile(r""""(?:[^"\\]|\\.)*+(?:"|$)|(?<!\w)'[^']*+'""")
 _SCALAR = re.compile(r"""(?!- )[^\s,:\[\]{}"](?:[^\n,:\[\]{}]|:(?=\S)|,(?=\d{3}\b))*(?<!\s)""")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Edit:
     text: str
     marks: Sequence[Mark] = ()  # to report, placed in `text`

@@ -3,6 +3,7 @@
 from bisect import insort
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from demur.policy.policy import Policy, adapted_threshold
@@ -15,6 +16,8 @@ from demur.text.spans import Span, SpanKind
 from demur.text.statements import Quotation
 from demur.text.stretches import overlapping
 
+_SURE = Unsure(1.0)
+
 
 class Rating(NamedTuple):
     span: Span
@@ -22,13 +25,16 @@ class Rating(NamedTuple):
     reason: Reason = "unlikely"  # if it turns out doubtful
     evidence: Quotation | None = None
 
+    def at(self, confidence: float) -> "Rating":
+        return Rating(self.span, confidence, self.reason, self.evidence)
+
 
 def weakest_of(ratings: Sequence[Rating]) -> float:
     """A fragment's confidence."""
     return min(rating.confidence for rating in ratings)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Mark:
     """A stretch of a fragment, with its confidence and the threshold that it met."""
 
@@ -85,7 +91,7 @@ class Decider:
             at = len(claim.fragment.text) - len(leaf.raw)
             marks = self.decide(claim.value, ratings, stated_uncertainty)
             return [replace(m, start=at + leaf.place(m.start), end=at + leaf.place(m.end)) for m in marks]
-        unsure, marks = claim.unsure or Unsure(1.0), []
+        unsure, marks = claim.unsure or _SURE, []
         if unsure.did == "stop":
             phrase = abstention_in(claim.fragment.text, claim.fragment.lead)
             assert phrase
@@ -93,10 +99,9 @@ class Decider:
             return [Mark(*phrase, unsure.confidence, threshold, by_model=True, stops=True)]
         # A threshold of 0 withholds nothing, whatever the model thinks.
         tagged = spans_to_rate(claim) if unsure.did == "tag" and self._policy.threshold else []
-        ratings = [
-            *(rating for rating in ratings if rating.span not in tagged),
-            *(Rating(span, unsure.confidence) for span in tagged),
-        ]
+        if tagged:
+            untagged = (rating for rating in ratings if rating.span not in tagged)
+            ratings = [*untagged, *(Rating(span, unsure.confidence) for span in tagged)]
         if ratings:
             threshold = self._threshold(weakest_of(ratings), stated_uncertainty)
             for span, confidence, reason, evidence in ratings:
@@ -148,6 +153,8 @@ class Decider:
 
 def _apart(marks: list[Mark]) -> list[Mark]:
     """Joins overlapping doubtful marks. A confident one gives way to any that is doubtful or shorter."""
+    if all(first.start < first.end <= second.start for first, second in pairwise(marks)):
+        return marks
     kept: list[Mark] = []
     for mark in sorted((mark for mark in marks if mark.doubtful), key=lambda mark: mark.start):
         if kept and mark.start < kept[-1].end:

@@ -12,7 +12,7 @@ from demur.policy.report import Note
 from demur.text.claims import Claim
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Assessment:
     ratings: Sequence[Sequence[Rating]]  # for each claim; none where it has nothing to rate
     uncertainty: float | None = None  # of the whole reply, if the signal has its own

@@ -5,8 +5,10 @@ says how much of that doubt is about a fact and how much about wording.
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from demur.core.errors import CheckError
 from demur.engines.base import has_placeholders, is_placeholder
@@ -36,6 +38,7 @@ UNLIKELY = 0.7  # any other word, where it was very unlikely
 CODE = 0.5
 WORDING = 0.1
 
+_POLAR = (Role.VERDICT, Role.NEGATION)
 _SOFT = (SpanKind.TERM, SpanKind.ACTION, SpanKind.NEGATION)
 
 GAP_PROBABILITY = 0.05  # for text that has no token, which is no evidence that it is right
@@ -57,6 +60,11 @@ class TokenDoubts:
         offset = claim.fragment.start
         self._tokens = [(start - offset, end - offset, token) for start, end, token, _ in claim.tokens]
         self._as_sent = [token for _, _, token in self._tokens]
+        self._starts, self._ends = (
+            [start for start, _, _ in self._tokens],
+            [end for _, end, _ in self._tokens],
+        )
+        self._is_unbroken = bool(self._tokens) and self._starts[1:] == self._ends[:-1]
         if has_placeholders(self._as_sent):  # no more evidence than a token that is missing
             unknown = math.log(GAP_PROBABILITY)
             self._tokens = [
@@ -99,14 +107,20 @@ class TokenDoubts:
     def before(self, span: Span) -> list[float]:
         """The doubts of the function words before the span. "The" can already rule out France."""
         first = span.words[0]
-        lead_in = [token for start, end, token in self._tokens if span.committed_at < end <= first.start]
-        return [_doubt(token.probability + sum(self._rival_shares(token, first))) for token in lead_in]
+        lead_in = self._tokens[
+            bisect_right(self._ends, span.committed_at) : bisect_right(self._ends, first.start)
+        ]
+        return [_doubt(token.probability + sum(self._rival_shares(token, first))) for *_, token in lead_in]
 
     def _within(self, start: int, end: int) -> list[Token]:
-        return [token for begin, stop, token in self._tokens if begin < end and start < stop]
+        return [
+            each[2] for each in self._tokens[bisect_right(self._ends, start) : bisect_left(self._starts, end)]
+        ]
 
     def _gap(self, start: int, end: int) -> int:
         """How many letters and digits have no token."""
+        if self._is_unbroken and self._starts[0] <= start and end <= self._ends[-1]:
+            return 0
         missing, at = "", start
         for begin, stop, _ in self._tokens:
             if stop > at and begin < end:
@@ -116,20 +130,25 @@ class TokenDoubts:
     def _rival_shares(self, token: Token, word: Word) -> tuple[float, float]:
         """The probability of the rivals that start the same word, and of those that start no other fact."""
         same = harmless = 0.0
-        spelling = word.text.lower()
-        for rival in token.rivals:
-            text = rival.text.strip().lower()
-            if rival.text == token.text or not text or not rival.logprob <= 0:
+        spelling, is_polar = word.text.lower(), word.role in _POLAR
+        for written, logprob in token.rivals:
+            text, stem, may_be_start, is_small = _form_of(written)
+            if written == token.text or not text or not logprob <= 0:
                 continue
-            if stem_of(text) == word.stem or (len(text) > 2 and text.isalpha() and spelling.startswith(text)):
-                same += math.exp(rival.logprob)
-            elif self._is_harmless(text) and word.role not in (Role.VERDICT, Role.NEGATION):
-                harmless += math.exp(rival.logprob)
+            if stem == word.stem or (may_be_start and spelling.startswith(text)):
+                same += math.exp(logprob)
+            elif not is_polar and (is_small or stem in self._given):
+                harmless += math.exp(logprob)
         return same, min(harmless, MAX_HARMLESS)
 
-    def _is_harmless(self, text: str) -> bool:
-        is_punctuation = text.isascii() and not any(map(str.isalnum, text))
-        return is_punctuation or english_role(text) is Role.FUNCTION or stem_of(text) in self._given
+
+@lru_cache(maxsize=50_000)
+def _form_of(rival: str) -> tuple[str, str, bool, bool]:
+    """Its letters, its stem, whether it can start a word, and whether it states nothing."""
+    text = rival.strip().lower()
+    is_punctuation = text.isascii() and not any(map(str.isalnum, text))
+    is_small = is_punctuation or english_role(text) is Role.FUNCTION
+    return text, stem_of(text), len(text) > 2 and text.isalpha(), is_small
 
 
 class LogprobSignal:
@@ -148,10 +167,10 @@ class LogprobSignal:
                 if word.role is not Role.FUNCTION and word.key not in self._reasoned and claim.is_new(word):
                     self._reasoned[word.key] = [*lead_ins.get(word, ()), *doubts.of(word)]
 
-    def rate(self, claim: Claim) -> list[Rating]:
+    def rate(self, claim: Claim, doubts: TokenDoubts | None = None) -> list[Rating]:
         if not claim.spans:
             return []
-        doubts = TokenDoubts(claim)
+        doubts = doubts or TokenDoubts(claim)
         doubts.require_sound()
         facts = claim.facts()
         if claim.is_answer and not facts:
@@ -175,11 +194,12 @@ class LogprobSignal:
             elif word.role is Role.NOUN and claim.is_new(word):
                 floor = max(floor, IGNORANCE * doubts.ignorance(word))
             # Having written a word in its reasoning, a model repeats it with certainty.
-            own = max(own, self._reasoned.get(word.key, []), key=lambda doubts: max(doubts, default=0))
+            if self._reasoned and (reasoned := self._reasoned.get(word.key)):
+                own = max(own, reasoned, key=lambda doubts: max(doubts, default=0))
             if word.role in (Role.FOREIGN, Role.FORMULA):  # their many pieces are spelling, not facts
                 own = sorted(own)[-1:]
             is_claimed = claim.is_new(word) or span.kind is SpanKind.WHOLE
-            parts += (doubt * (1 if is_claimed else REPEATED_WORD) for doubt in own)
+            parts += own if is_claimed else [doubt * REPEATED_WORD for doubt in own]
         return Rating(span, math.exp(-max(floor, weight * joint_doubt(parts))))
 
 

@@ -87,12 +87,13 @@ def blamed(claim: Claim, own: Sequence[Rating], confidence: float) -> list[Ratin
     """The sentence's doubt goes to its least likely phrases together, since it is seldom only one."""
     ranked, facts = sorted(own, key=lambda rating: rating.confidence), claim.facts()
     count = min(_BLAMED, (len(ranked) + 1) // 2)
-    return [
-        each._replace(
-            confidence=min(
+    blamed = [
+        each.at(
+            min(
                 confidence if at < count else max(confidence, each.confidence, 0.5),
-                each.confidence if each.span in facts and each.confidence < _BY_ITSELF else 1,
+                each.confidence if each.confidence < _BY_ITSELF and each.span in facts else 1,
             )
         )
         for at, each in enumerate(ranked)
     ]
+    return sorted(blamed, key=lambda rating: rating.span.start)

@@ -77,22 +77,30 @@ class FeatureReader:
         return [self.read(claim) if claim.spans else ([], {}) for claim in claims]
 
     def read(self, claim: Claim) -> Reading:
-        ratings = self._logprob.rate(claim)
+        """A claim that is no answer has only the general features."""
+        doubts = TokenDoubts(claim)
+        ratings = self._logprob.rate(claim, doubts)
         doubt = -math.log(max(weakest_of(ratings), math.exp(-_MAX_DOUBT)))
+        self._calculations += (
+            claim.is_prose and "=" in (text := claim.fragment.text) and bool(_CALCULATION.search(text))
+        )
+        general = {
+            "doubt": doubt,
+            "log_doubt": math.log(doubt + 0.05),
+            "calculations": math.log1p(self._calculations),
+            "unsure": -math.log(max(claim.unsure.confidence, math.exp(-_MAX_DOUBT))) if claim.unsure else 0,
+        }
+        if not claim.is_answer:
+            return ratings, general
         facts = claim.facts()
         fact = facts[0] if facts else ratings[0].span
-        fact_doubts = TokenDoubts(claim).raw(fact)
+        fact_doubts = doubts.raw(fact)
         lead = [
             -placed.token.logprob
             for placed in claim.tokens
             if placed.end <= claim.fragment.start + fact.start
         ]
-        self._calculations += claim.is_prose and bool(_CALCULATION.search(claim.fragment.text))
-        return ratings, {
-            "doubt": doubt,
-            "log_doubt": math.log(doubt + 0.05),
-            "calculations": math.log1p(self._calculations),
-            "unsure": -math.log(max(claim.unsure.confidence, math.exp(-_MAX_DOUBT))) if claim.unsure else 0,
+        return ratings, general | {
             "fact_doubt": min(max(fact_doubts, default=0), _MAX_DOUBT),
             "spelling": min(sum(fact_doubts[1:]), _MAX_DOUBT) if fact.kind is SpanKind.NAME else 0,
             "lead_doubt": min(max(lead, default=0), _MAX_DOUBT),
@@ -154,8 +162,7 @@ def _shared_out(confidence: float, *opinions: Sequence[Rating]) -> list[Rating]:
     weakest: dict[Span, Rating] = {}  # whose reason stands
     for rating in (rating for ratings in opinions for rating in ratings):
         doubts[rating.span] = doubts.get(rating.span, _LEAST) - math.log(max(rating.confidence, _LEAST))
-        weakest[rating.span] = min(weakest.get(rating.span, rating), rating, key=lambda each: each.confidence)
+        if rating.confidence < weakest.setdefault(rating.span, rating).confidence:
+            weakest[rating.span] = rating
     worst = max(doubts.values())
-    return [
-        weakest[span]._replace(confidence=confidence ** (doubt / worst)) for span, doubt in doubts.items()
-    ]
+    return [weakest[span].at(confidence ** (doubt / worst)) for span, doubt in doubts.items()]

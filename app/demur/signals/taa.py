@@ -1,6 +1,7 @@
 """The method `taa`: the model states its confidence in each span, and its uncertainty, in a fixed form."""
 
 import asyncio
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,12 +18,14 @@ from demur.signals.checker import CheckerClient, QuotedTurns, Turn
 from demur.text.claims import Claim, spans_to_rate
 from demur.text.spans import Span
 
-_REASON = r"Reason: [^\n]{10,200}\n"
+_MAX_REASON = 100  # characters. Writing the reasons is most of the time that the method takes.
+_REASON = rf"Reason: [^\n]{{10,{_MAX_REASON}}}\n"
 _PERCENT = r"(100|[1-9]?[0-9])%"
-_REASON_SCHEMA = {"type": "string", "maxLength": 200}
+_REASON_SCHEMA = {"type": "string", "maxLength": _MAX_REASON}
 _PERCENT_SCHEMA = {"type": "integer", "minimum": 0, "maximum": 100}
 
 MAX_SPANS_PER_CALL = 24
+CALLS_AT_ONCE = 6  # among which the spans are shared, since an engine writes several replies as fast as one
 _MAX_QUOTED_PHRASE = 80
 _PARAMS = {"temperature": 0} | NO_THINKING
 
@@ -92,13 +95,17 @@ class TaaSignal:
         self._checker = checker
         self._turns = QuotedTurns(messages)
         self._with_reasons = with_reasons
+        self._calls_at_once = max(
+            1, min(CALLS_AT_ONCE, checker.budget.max_calls // 8)
+        )  # a small budget stays enough
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
         targets = [(at, span) for at, claim in enumerate(claims) for span in spans_to_rate(claim)]
         ratings: list[list[Rating]] = [[] for _ in claims]
         if not targets:
             return Assessment(ratings)
-        batches = [targets[at : at + MAX_SPANS_PER_CALL] for at in range(0, len(targets), MAX_SPANS_PER_CALL)]
+        size = min(math.ceil(len(targets) / self._calls_at_once), MAX_SPANS_PER_CALL)
+        batches = [targets[at : at + size] for at in range(0, len(targets), size)]
         try:
             async with asyncio.TaskGroup() as calls:
                 uncertainty = calls.create_task(self._uncertainty(claims))

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from demur.text.abstention import Unsure
 from demur.text.courtesies import Talk, find_talk, is_talk_word
@@ -47,7 +48,7 @@ _LIMITS = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Claim:
     """A fragment, read. It has no spans if nothing in it can be wrong."""
 
@@ -91,6 +92,10 @@ class Claim:
 
     def facts(self) -> list[Span]:
         """The spans that carry the claim, and not only its wording."""
+        return self._facts
+
+    @cached_property
+    def _facts(self) -> list[Span]:
         facts = self._facts_by_form()
         return facts + [span for span in self.spans if span.is_unlikely and span not in facts]
 

@@ -24,6 +24,7 @@ _CANDIDATE = re.compile(
     r"(?P<stop>[.!?।؟])(?:[\"'”’»)\]*_]|\[\^?\d{1,3}\])*+[ \t]++(?=(?P<next>[^\s。！？]++)[\s。！？])"
     r"|[。！？][」』”）*_]*+[ \t]*+(?=[^\s。！？])"
 )
+_MAY_END = re.compile(r"[.!?।؟。！？\n]")
 _JSON_AFTER_PROSE = re.compile(r'[:.] (?=\[?\{ ?"[^"]*+" ?:)')
 _PAIRS = (("(", ")"), ("[", "]"), ("“", "”"))
 # The sentence after a bare yes or no says the same again, so they stand or fall together.
@@ -33,7 +34,7 @@ _ITALIC_MARK = re.compile(r"(?<![*\s])\*(?!\*)|(?<!\*)\*(?![*\s])|\b_|_\b")
 Stop = tuple[str, str | None]  # the text up to it, and the next word
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Fragment:
     start: int
     text: str
@@ -58,16 +59,22 @@ class Splitter:
         self._blocks = Blocks(last_number=-2 if asks_for_number else 0)  # then even "1." may answer
         self._starts_line = True
         self._ruled_out: set[Stop] = set()  # in the open fragment
+        self._has_stop = False  # that waits for its next word
         self.feed(prefill, flush=True)
 
     def feed(self, text: str, *, flush: bool = False) -> list[Fragment]:
         """The fragments that are now complete. With `flush`, the rest is one too."""
+        if not (flush or self._has_stop or _MAY_END.search(text)) and len(self._text + text) < MAX_FRAGMENT:
+            self._text += text
+            return []
         text, at = self._text + text, 0
         fragments = []
         while at < len(text) and (fragment := self._cut(text[at : at + MAX_FRAGMENT], flush)):
             fragments.append(fragment)
             at += len(fragment.text)
         self._text = text[at:]
+        judged = [candidate.end() for candidate in _CANDIDATE.finditer(self._text)]
+        self._has_stop = bool(_MAY_END.search(self._text, judged[-1] if judged else 0))
         return fragments
 
     def _cut(self, window: str, flush: bool) -> Fragment | None:

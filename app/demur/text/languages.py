@@ -30,6 +30,7 @@ _SCRIPTS = {
     "ru": regex.compile(r"\p{Cyrillic}{2}"),
 }
 _LETTERS = regex.compile(r"[\p{L}\p{M}]++")
+_ASCII_LETTERS = re.compile(r"[A-Za-z]+")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}\p{Arabic}\p{Hebrew}])\p{Mn}++|ـ")
 _BARRED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe", "ё": "е", "’": "'"})
 # "And", "in", "to" and "the" are written onto the next word.
@@ -56,7 +57,7 @@ def _languages_by_word() -> dict[str, list[str]]:
 
 def language_of(text: str, otherwise: str = "en") -> str:
     """A text's language, by its script or its function words. With neither, it is `otherwise`."""
-    found = _LETTERS.findall(text)
+    found = (_ASCII_LETTERS if text.isascii() else _LETTERS).findall(text)
     words = [
         word.lower()
         for word in found[:1]

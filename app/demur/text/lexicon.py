@@ -33,6 +33,8 @@ class Role(Enum):
     CODE = auto()
     MARKUP = auto()  # a citation number, an HTML tag, a marker that the model wrote
 
+    __hash__ = object.__hash__  # Enum's own runs in Python, for every word
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())

@@ -47,7 +47,7 @@ _BARE_CODE = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Blocks:
     """The open blocks after some lines. Reading a line gives a new state, so a half line can be tried."""
 

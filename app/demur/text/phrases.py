@@ -62,7 +62,7 @@ class PhraseIndex(Generic[Item]):
         """Where each known phrase starts and ends. In a link or a compound, that is a part of a word."""
         parts = [part for word in words if word.role is not Role.MARKUP for part in parts_of(word)]
         for at, part in enumerate(parts):
-            for stem in without_clitics(part.stem):
+            for stem in (part.stem,) if part.stem.isascii() else without_clitics(part.stem):
                 for length in self._lengths.get(stem, ()):
                     phrase = parts[at : at + length]
                     entry = self._phrases.get((stem, *(later.stem for later in phrase[1:])))

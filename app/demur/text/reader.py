@@ -121,7 +121,8 @@ class ReplyReader:
     ) -> ReaderStep:
         thinking, answer = self._thinking.feed(content, flush=flush)
         aligned = ""
-        self._tokens += tokens if self._has_tools else ()
+        if self._has_tools:
+            self._tokens += tokens
         if self._answer is None:
             self._has_tokens |= bool(thinking or (tokens and (reasoning or not answer)))
             self._unspelled += reasoning + thinking
@@ -135,10 +136,9 @@ class ReplyReader:
         if self._answer:
             self._answer.add(answer, flush=flush)
         self._aligner.feed(aligned + answer, tokens, flush=flush or not self._awaits_tokens)
-        reasoned = self._reasoning.ready(self._aligner)
-        return ReaderStep(
-            thinking, answer, self._answer.ready(self._aligner) if self._answer else [], reasoned
-        )
+        reasoned = self._reasoning.ready(self._aligner) if self._reasoning.waiting else []
+        claims = self._answer.ready(self._aligner) if self._answer and self._answer.waiting else []
+        return ReaderStep(thinking, answer, claims, reasoned)
 
     def arguments(self, calls: Sequence[JsonObject]) -> list[list[Claim]]:
         """The claims of each tool call, once the reply is whole. Their offsets go on from the text's end."""
@@ -236,18 +236,18 @@ class _Part:
     def __init__(self, reader: ClaimReader, splitter: "Splitter | _WithLeaves", start: int) -> None:
         self._reader = reader
         self._splitter = splitter
-        self._waiting: deque[Fragment] = deque()  # for their tokens
+        self.waiting: deque[Fragment] = deque()  # for their tokens
         self.end = start
 
     def add(self, text: str, *, flush: bool) -> None:
         if text or flush:
             self.end += len(text)
-            self._waiting += self._splitter.feed(text, flush=flush)
+            self.waiting += self._splitter.feed(text, flush=flush)
 
     def ready(self, aligner: Aligner) -> list[Claim]:
         claims = []
-        while self._waiting and self._waiting[0].end <= aligner.settled:
-            fragment = self._waiting.popleft()
+        while self.waiting and self.waiting[0].end <= aligner.settled:
+            fragment = self.waiting.popleft()
             claims.append(self._reader.read(fragment, aligner.take(fragment.end)))
         return claims
 

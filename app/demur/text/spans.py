@@ -23,7 +23,7 @@ class SpanKind(Enum):
     WHOLE = auto()  # a claim with no other span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Span:
     kind: SpanKind
     words: tuple[Word, ...]
@@ -31,6 +31,9 @@ class Span:
     end: int
     committed_at: int  # where the function words that lead up to it begin
     is_unlikely: bool = False  # a word of it is so unlikely that it counts as a fact, whatever its kind
+
+    def __hash__(self) -> int:
+        return self.start
 
 
 _KINDS = {

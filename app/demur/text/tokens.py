@@ -8,7 +8,7 @@ it, so the result does not depend on how the stream was cut.
 import math
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Rival(NamedTuple):
     logprob: float
 
 
-@dataclass(slots=True)  # never changed, but a frozen one takes thrice as long to make
+@dataclass(slots=True)
 class Token:
     """A generated token. `text` is empty for a piece of a character that a later token completes."""
 
@@ -72,8 +72,15 @@ class Aligner:
         """The offset in the text before which all tokens are placed."""
         return self._offset + self._at
 
-    def feed(self, text: str, tokens: Iterable[Token], *, flush: bool = False) -> None:
+    def feed(self, text: str, tokens: Sequence[Token], *, flush: bool = False) -> None:
         """Takes more text and tokens. With `flush`, it settles all text so far with the tokens so far."""
+        is_in_step = not (self._waiting or self._pieces) and self._at == len(self._text)
+        if is_in_step and len(tokens) == 1 and text and tokens[0].text == text:  # as nearly always
+            start = self._offset + self._at
+            self._offset += len(text)
+            self._placed.append(PlacedToken(start, start + len(text), tokens[0], self._count))
+            self._count += 1
+            return
         self._text, self._offset, self._at = self._text[self._at :] + text, self.settled, 0
         for token in tokens:
             self._waiting.append((self._count, token))

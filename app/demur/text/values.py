@@ -22,7 +22,7 @@ class ValueKind(Enum):
     IDENTIFIER = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Value:
     kind: ValueKind
     start: int

@@ -27,6 +27,7 @@ _DERIVED = re.compile(r"\w{3}(?:ing|i[sz]e|[st]ion|ment|ness|ity|[ae]ncy|ly|ed|a
 _DETERMINERS = ("the", "a", "an", "your")
 _BEFORE_A_NOUN = (*_DETERMINERS, "of", "for", "with", "by", "in", "from", "as")
 _SUBJECTS = ("it", "he", "she", "they", "you", "we", "there", "that")
+_ENGLISH_PARTICLES = ("no", "true", "false", "correct", "incorrect")
 _COMMON_ACRONYMS = ("AI", "ASAP", "DIY", "FAQ", "OK", "RSVP", "TV")
 
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}\p{{Hangul}}¹²³⁰⁴-⁹]]"
@@ -52,6 +53,7 @@ _WORD = regex.compile(
     """,
     _FLAGS,
 )
+_PLAIN_WORD = re.compile(r",? ?([A-Za-z][a-z]++)(?=[ ,]|\.\s)")
 _OPENS_CLAUSE = regex.compile(r"[:|!?—\n]|(?<=\w{5}|\W|Yes|No)\. | [-–] ")
 _LABEL = regex.compile(r"(?:[^\s:.]++ ?){1,5}+:(?!/)|\*\*[^*]++\*\*(?= ?[-–—:|])")
 _TITLE_LINE = regex.compile(r"[^.!?:,]{1,60}+$")
@@ -65,14 +67,44 @@ _AWAITS_NUMBER = re.compile(
 _WHOLE = (Role.CODE, Role.LINK, Role.FORMULA, Role.MARKUP)
 
 
-class WordContext(NamedTuple):
-    """Where a word stands. A neighbour is empty unless only a space lies between."""
+class WordContext:
+    """Where a word stands. Each part is worked out only if asked for, which for most words it is not."""
 
-    before: str
-    after: str
-    opens: bool  # a sentence, a cell or a quotation, so that it may have a capital for that alone
-    in_title: bool
-    language: str
+    __slots__ = ("_at", "_in_title", "_pieces", "_text", "language")
+
+    def __init__(self, text: str, pieces: Sequence["_Piece"], at: int, language: str, in_title: bool) -> None:
+        self._text, self._pieces, self._at, self._in_title = text, pieces, at, in_title
+        self.language = language
+
+    @property
+    def before(self) -> str:
+        """A neighbour is empty unless only a space lies between."""
+        return self._pieces[self._at - 1].text if self._at and self._is_spaced(self._at) else ""
+
+    @property
+    def after(self) -> str:
+        at = self._at + 1
+        return self._pieces[at].text if at < len(self._pieces) and self._is_spaced(at) else ""
+
+    @property
+    def opens(self) -> bool:
+        """A sentence, a cell or a quotation, so that it may have a capital for that alone."""
+        start, _, word, _ = self._pieces[self._at]
+        if word.islower() and word not in _ENGLISH_PARTICLES and self.language == "en":
+            return False
+        last = self._pieces[self._at - 1] if self._at else None
+        if not last or last.role is Role.MARKUP or _OPENS_CLAUSE.search(self._text, last.end, start):
+            return True
+        is_quoted = self._text[start - 1] in '"“'
+        return is_quoted and self.after.islower() and english_role(word.lower()) is Role.FUNCTION
+
+    @property
+    def in_title(self) -> bool:
+        is_label = self._at > 0 and self._text.startswith(":", self._pieces[self._at].end) and self.opens
+        return self._in_title or is_label
+
+    def _is_spaced(self, at: int) -> bool:
+        return self._text[self._pieces[at - 1].end : self._pieces[at].start] == " "
 
 
 def role_of(word: str, place: WordContext) -> Role:
@@ -206,27 +238,19 @@ def read_words(text: str, language: str, start: int = 0, title_end: int = 0, mar
         in_title = begin < title_end
         if markers and any(first <= begin < last for first, last in markers):
             role = Role.MARKUP
-        role = role or role_of(spelling, _place(text, pieces, at, language, in_title=in_title))
+        role = role or role_of(spelling, WordContext(text, pieces, at, language, in_title))
         words.append(Word(begin, stop, spelling, role, in_title))
     _add_values(text, words, language)
     return words
 
 
-def _place(text: str, pieces: Sequence[_Piece], at: int, language: str, *, in_title: bool) -> WordContext:
-    start, end, word, _ = pieces[at]
-    last = pieces[at - 1] if at else None
-    before = last.text if last and text[last.end : start] == " " else ""
-    after = pieces[at + 1].text if at + 1 < len(pieces) and text[end : pieces[at + 1].start] == " " else ""
-    if word.islower() and word not in ("no", "true", "false", "correct", "incorrect") and language == "en":
-        return WordContext(before, after, False, in_title, language)
-    opens = not last or last.role is Role.MARKUP or bool(_OPENS_CLAUSE.search(text, last.end, start))
-    opens |= text[start - 1] in '"“' and after.islower() and english_role(word.lower()) is Role.FUNCTION
-    is_label = opens and at > 0 and text.startswith(":", end)
-    return WordContext(before, after, opens, in_title or is_label, language)
-
-
 def _pieces(text: str, at: int, end: int, language: str) -> Iterator[_Piece]:
-    while found := _WORD.search(text, at, end):
+    while True:
+        while plain := _PLAIN_WORD.match(text, at, end):  # in a tenth of the time
+            start, at = plain.span(1)
+            yield _Piece(start, at, plain[1], None)
+        if not (found := _WORD.search(text, at, end)):
+            return
         (start, at), group = found.span(), found.lastgroup
         if group == "RUN":
             for word, is_function in divided(found[0], language):

@@ -2,9 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
+from msgspec import MsgspecError, Struct, convert
+from msgspec.json import Decoder
+from msgspec.structs import asdict
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
@@ -19,6 +23,7 @@ from demur.core.messages import JsonObject, without
 from demur.engines.base import CannotScoreError, Delta, EngineEvent, NoRouteError, ReplyInfo, usage_of
 from demur.text.tokens import Rival, Token
 
+_new_tuple = tuple.__new__  # a NamedTuple's own constructor runs in Python
 _MAX_MESSAGE = 1000
 MAX_EVENT_BYTES = 2**20
 _REASONING = ("reasoning", "reasoning_content")
@@ -78,8 +83,15 @@ class EventReader:
         self._size = 0
         self._follows_cr = False
 
-    def feed(self, piece: bytes) -> Iterator[bytes]:
+    def feed(self, piece: bytes) -> Iterable[bytes]:
         """The data of each event that is now whole."""
+        is_one_event = piece.find(b"\n") == len(piece) - 2 < MAX_EVENT_BYTES and piece.endswith(b"}\n\n")
+        if is_one_event and not self._size and piece.startswith(b"data: ") and b"\r" not in piece:
+            self._follows_cr = False
+            return (piece[6:-2],)  # as for nearly every token
+        return self._by_lines(piece)
+
+    def _by_lines(self, piece: bytes) -> Iterator[bytes]:
         # Bytes split only at CR and LF. Text would at U+2028 too, which JSON may hold.
         lines = (piece.removeprefix(b"\n") if self._follows_cr else piece).splitlines(keepends=True)
         self._follows_cr = piece.endswith(b"\r")
@@ -101,7 +113,7 @@ class EventReader:
                     yield data
 
 
-class _Usage(BaseModel, strict=True):
+class _Usage(Struct):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int = 0
@@ -109,117 +121,172 @@ class _Usage(BaseModel, strict=True):
     completion_tokens_details: JsonObject | None = None
 
 
-class _Function(BaseModel, strict=True):
+class _Function(Struct):
     name: str | None = None
     arguments: str | None = None
 
 
-class _Call(BaseModel, strict=True):
+class _Call(Struct):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
 
 
+class _Entry(Struct, gc=False):
+    token: str
+    logprob: float | None  # JSON has no NaN
+    top_logprobs: "list[_Entry] | None" = None
+
+
+class _Logprobs(Struct, gc=False):
+    content: list[_Entry] | None = None
+    # A raw prompt's come as columns.
+    tokens: list[str] | None = None
+    token_logprobs: list[float | None] | None = None
+    top_logprobs: list[dict[str, float | None] | None] | None = None
+
+
+class _Message(Struct, gc=False):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[JsonObject] | None = None
+    refusal: Any = None
+    function_call: Any = None
+
+
+class _Choice(Struct, gc=False):
+    index: int = 0
+    delta: _Message | None = None
+    message: _Message | None = None  # of a whole reply
+    text: str | None = None  # after a raw prompt
+    logprobs: _Logprobs | float | None = None  # Together's is a number
+    finish_reason: str | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: Any = None
+    system_fingerprint: Any = None
+    error: Any = None
+
+
+_decoded = Decoder(_Chunk).decode
+
+
 class ChunkReader:
-    def __init__(self, choices: int, key: str | None, *, omits_reasoning: bool) -> None:
+    def __init__(self, choices: int, key: str | None, *, omits_reasoning: bool, passes_fields: bool) -> None:
         self._unfinished = set(range(choices))
         self._key = key
         self._omits_reasoning = omits_reasoning
+        self._passes_fields = passes_fields
         self._written: dict[int, int] = {}
         self._started = False
 
     def read(self, data: bytes) -> list[EngineEvent]:
         try:
-            chunk = from_json(data.decode(errors="replace"))
-            if chunk.get("error"):
+            chunk, whole = self._parsed(data)
+            if chunk.error:
                 raise EngineError(_BROKEN_OFF) if self._started else refusal(200, data, self._key)
             self._started = True
-            return list(self._events(chunk))
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+            return self._events(chunk, whole)
+        except (MsgspecError, OverflowError, TypeError, ValueError):
             raise EngineError("The engine sent an event that is not a completion chunk.") from None
 
     def end(self) -> None:
         if self._unfinished:
             raise EngineError("The engine's stream ended before the reply did.")
 
-    def _events(self, chunk: JsonObject) -> Iterator[EngineEvent]:
-        choices, usage = chunk.get("choices") or [], _counts(chunk.get("usage"))
+    def _parsed(self, data: bytes) -> tuple[_Chunk, JsonObject | None]:
+        """What Demur reads, and the whole chunk if that may be passed on."""
+        if not self._passes_fields:
+            try:
+                return _decoded(data), None
+            except (MsgspecError, UnicodeError):
+                pass  # some servers write NaN, or half a character
+        whole = from_json(data.decode(errors="replace"))
+        return convert(whole, _Chunk), whole if self._passes_fields else None
+
+    def _events(self, chunk: _Chunk, whole: JsonObject | None) -> list[EngineEvent]:
+        choices, usage = chunk.choices or (), chunk.usage and _counts(chunk.usage)
         if usage and len(choices) == 1:  # a running count covers only its own choice
-            self._written[choices[0].get("index", 0)] = usage["completion_tokens"]
+            self._written[choices[0].index] = usage["completion_tokens"]
             usage = usage | usage_of(usage["prompt_tokens"], sum(self._written.values()))
-        fingerprint, fields = chunk.get("system_fingerprint"), without(chunk, *_ENVELOPE)
-        if usage or fingerprint or fields:
-            yield ReplyInfo(usage, fingerprint, fields)
-        for choice in choices:
-            delta = self._delta(choice)
+        fields = without(whole, *_ENVELOPE) if whole else {}
+        has_info = usage or chunk.system_fingerprint or fields
+        events: list[EngineEvent] = (
+            [ReplyInfo(usage or None, chunk.system_fingerprint, fields)] if has_info else []
+        )
+        for at, choice in enumerate(choices):
+            delta = self._delta(choice, whole["choices"][at] if whole else None)
             if delta.index in self._unfinished:
                 if delta.finish_reason:
                     self._unfinished.remove(delta.index)
-                yield delta
+                events.append(delta)
+        return events
 
-    def _delta(self, choice: JsonObject) -> Delta:
-        message = choice.get("delta") or _as_delta(choice)
-        finish_reason = _string(choice.get("finish_reason")) or None
-        if finish_reason in ("abort", "error"):
-            raise EngineError(_BROKEN_OFF)
-        reasoning = {name: message[name] for name in _REASONING if name in message}
-        text, thought = _string(message.get("content")), _string(next(filter(None, reasoning.values()), None))
-        entries = _entries(choice.get("logprobs"), text or thought)
-        return Delta(
-            index=int(choice.get("index", 0)),
-            text=text,
-            reasoning=thought,
-            tokens=_respelled([_token(entry) for entry in entries], text or thought),
-            tool_calls=[_call(call) for call in message.get("tool_calls") or ()],
-            finish_reason="stop" if finish_reason == "eos" else finish_reason,  # Together's word
-            logprob_entries=entries,
-            reasoning_fields={} if self._omits_reasoning else reasoning,
-            message_fields=without(message, "role", "content", "tool_calls", *_REASONING),
-            choice_fields=without(choice, "index", "delta", "message", "text", "logprobs", "finish_reason"),
-        )
+    def _delta(self, choice: _Choice, whole: JsonObject | None) -> Delta:
+        message = choice.delta or choice.message or _Message(choice.text)
+        text, thought = message.content or "", message.reasoning or message.reasoning_content or ""
+        entries = _entries(choice.logprobs, text or thought) if choice.logprobs is not None else ()
+        tokens = list(map(_token, entries))
+        delta = Delta(choice.index, text, thought, _respelled(tokens, text or thought))
+        if reason := choice.finish_reason:
+            if reason in ("abort", "error"):
+                raise EngineError(_BROKEN_OFF)
+            delta.finish_reason = "stop" if reason == "eos" else reason  # Together's word
+        if calls := message.tool_calls:
+            convert(calls, list[_Call])
+            delta.tool_calls = calls if choice.delta else [c | {"index": at} for at, c in enumerate(calls)]
+        if whole or thought or message.refusal or message.function_call:
+            sent = (whole.get("delta") or whole.get("message") or {}) if whole else _given(message)
+            delta.message_fields = without(sent, "role", "content", "tool_calls", *_REASONING)
+            if not self._omits_reasoning:
+                delta.reasoning_fields = {name: sent[name] for name in _REASONING if name in sent}
+        if whole:
+            delta.choice_fields = without(
+                whole, "index", "delta", "message", "text", "logprobs", "finish_reason"
+            )
+            is_chat = isinstance(choice.logprobs, _Logprobs) and entries is choice.logprobs.content
+            delta.logprob_entries = whole["logprobs"]["content"] if is_chat else list(map(_as_sent, entries))
+        return delta
 
 
-def _counts(usage: JsonObject | None) -> JsonObject | None:
+def _given(message: _Message) -> JsonObject:
+    return {name: value for name, value in asdict(message).items() if value is not None}
+
+
+def _counts(usage: JsonObject) -> JsonObject | None:
     """The token counts, or None if they are malformed. A reply is worth having without them."""
     try:
-        return usage if usage and _Usage.model_validate(usage) else None
-    except ValidationError:
+        convert(usage, _Usage)
+    except MsgspecError:
         return None
+    return usage
 
 
-def _call(call: JsonObject) -> JsonObject:
-    _Call.model_validate(call)
-    return call
-
-
-def _as_delta(choice: JsonObject) -> JsonObject:
-    """The choice of a raw prompt or of a whole reply, in the shape of a chat's delta."""
-    message: JsonObject = choice.get("message") or {"content": choice.get("text")}
-    calls = [call | {"index": at} for at, call in enumerate(message.get("tool_calls") or ())]
-    return message | {"tool_calls": calls}
-
-
-def _entries(logprobs: JsonObject | float | None, text: str) -> Sequence[JsonObject]:
-    """The logprob entries in a chat's shape. A raw prompt's come as columns, and Together's as a number."""
-    if isinstance(logprobs, int | float):
-        return [{"token": text, "logprob": logprobs, "bytes": None, "top_logprobs": []}] if text else ()
-    if not logprobs:
-        return ()
-    if "tokens" not in logprobs:
-        return logprobs.get("content") or ()
-    tops = logprobs.get("top_logprobs") or [None] * len(logprobs["tokens"])
+def _entries(logprobs: _Logprobs | float, text: str) -> Sequence[_Entry]:
+    """The logprobs in a chat's shape."""
+    if not isinstance(logprobs, _Logprobs):
+        return [_Entry(text, logprobs)] if text else ()
+    if logprobs.tokens is None:
+        return logprobs.content or ()
+    tops = logprobs.top_logprobs or [None] * len(logprobs.tokens)
     return [
-        {
-            "token": token,
-            "logprob": logprob,
-            "top_logprobs": [{"token": rival, "logprob": value} for rival, value in (top or {}).items()],
-        }
-        for token, logprob, top in zip(logprobs["tokens"], logprobs["token_logprobs"], tops, strict=True)
+        _Entry(token, logprob, [_Entry(*rival) for rival in (top or {}).items()])
+        for token, logprob, top in zip(logprobs.tokens, logprobs.token_logprobs or (), tops, strict=True)
     ]
+
+
+def _as_sent(entry: _Entry) -> JsonObject:
+    rivals = [{"token": rival.token, "logprob": rival.logprob} for rival in entry.top_logprobs or ()]
+    return {"token": entry.token, "logprob": entry.logprob, "bytes": None, "top_logprobs": rivals}
 
 
 def _respelled(tokens: list[Token], text: str) -> list[Token]:
     """Ollama spells each piece of a split character U+FFFD. As on vLLM, the last piece gets the whole."""
+    if len(tokens) == 1 and tokens[0].text == text:
+        return tokens
     broken = [at for at, token in enumerate(tokens) if "\ufffd" in token.text]
     if not broken:
         return tokens
@@ -236,24 +303,12 @@ def _respelled(tokens: list[Token], text: str) -> list[Token]:
     ]
 
 
-def _token(entry: JsonObject) -> Token:
-    rivals = tuple(map(_rival, entry.get("top_logprobs") or ()))
-    return Token(*_rival(entry), rivals)
-
-
-def _rival(entry: JsonObject) -> Rival:
-    logprob = entry["logprob"]
-    if not isinstance(text := entry["token"], str):
-        raise TypeError
-    return Rival(text, math.nan if logprob is None else float(logprob))  # JSON has no NaN
-
-
-def _string(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if value is not None:
-        raise TypeError
-    return ""
+def _token(entry: _Entry) -> Token:
+    rivals = [
+        _new_tuple(Rival, (rival.token, math.nan if rival.logprob is None else rival.logprob))
+        for rival in entry.top_logprobs or ()
+    ]
+    return Token(entry.token, math.nan if entry.logprob is None else entry.logprob, tuple(rivals))
 
 
 class _PromptToken(BaseModel):

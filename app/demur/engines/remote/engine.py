@@ -1,7 +1,7 @@
 """A server as an engine. vLLM is asked in its own terms, and any other is probed for what it can do."""
 
 import math
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -67,7 +67,8 @@ class RemoteEngine:
             stream = self._from_vllm(generation)
         else:
             body = without(plain_body(generation, await self._abilities_of(generation.model)), "n")
-            stream = self._one(body) if generation.choices == 1 else self._several(body, generation.choices)
+            one = partial(self._one, passes_fields=generation.passes_fields)
+            stream = one(body) if generation.choices == 1 else _several(one, body, generation.choices)
         async with aclosing(stream) as events:
             async for event in events:
                 yield event
@@ -124,9 +125,12 @@ class RemoteEngine:
 
     async def _from_vllm(self, generation: Generation) -> AsyncGenerator[EngineEvent, None]:
         body, omits = vllm_body(generation), generation.params.get("include_reasoning") is False
+        generate = partial(
+            self._server.generate, omits_reasoning=omits, passes_fields=generation.passes_fields
+        )
         if not (forbids_thinking(body) and generation.model in self._refuse_switches):
             try:
-                async with aclosing(self._server.generate(body, omits_reasoning=omits)) as events:
+                async with aclosing(generate(body)) as events:
                     async for event in events:
                         yield event
                 return
@@ -134,13 +138,13 @@ class RemoteEngine:
                 if not (forbids_thinking(body) and "chat_template" in error.message):
                     raise
                 self._refuse_switches.add(generation.model)
-        async with aclosing(self._server.generate(without(body, *NO_THINKING))) as events:
+        async with aclosing(generate(without(body, *NO_THINKING))) as events:
             async for event in events:
                 yield event
 
-    async def _one(self, body: JsonObject) -> AsyncGenerator[EngineEvent, None]:
+    async def _one(self, body: JsonObject, *, passes_fields: bool) -> AsyncGenerator[EngineEvent, None]:
         try:
-            async with aclosing(self._server.generate(body)) as events:
+            async with aclosing(self._server.generate(body, passes_fields=passes_fields)) as events:
                 async for event in events:
                     yield event
         except RequestError as error:  # which only ever comes before the first event
@@ -155,17 +159,20 @@ class RemoteEngine:
                 async for event in events:
                     yield event
 
-    async def _several(self, body: JsonObject, choices: int) -> AsyncGenerator[EngineEvent, None]:
-        """A request for each choice, since servers other than vLLM ignore `n`, refuse it or cap it."""
-        written, seed = [0] * choices, body.get("seed")
-        seeds = ({"seed": seed + at} if isinstance(seed, int) and seed >= 0 else {} for at in range(choices))
-        async with aclosing(merged([self._one(body | own) for own in seeds])) as events:
-            async for index, event in events:
-                if isinstance(event, Delta):
-                    yield replace(event, index=index)
-                elif event.usage:
-                    written[index] = event.usage.get("completion_tokens", 0)
-                    yield ReplyInfo(usage_of(event.usage.get("prompt_tokens", 0), sum(written)))
+
+async def _several(
+    one: Callable[[JsonObject], AsyncGenerator[EngineEvent, None]], body: JsonObject, choices: int
+) -> AsyncGenerator[EngineEvent, None]:
+    """A request for each choice, since servers other than vLLM ignore `n`, refuse it or cap it."""
+    written, seed = [0] * choices, body.get("seed")
+    seeds = ({"seed": seed + at} if isinstance(seed, int) and seed >= 0 else {} for at in range(choices))
+    async with aclosing(merged([one(body | own) for own in seeds])) as events:
+        async for index, event in events:
+            if isinstance(event, Delta):
+                yield replace(event, index=index)
+            elif event.usage:
+                written[index] = event.usage.get("completion_tokens", 0)
+                yield ReplyInfo(usage_of(event.usage.get("prompt_tokens", 0), sum(written)))
 
 
 async def probe_abilities(server: Server, model: str, found: Abilities) -> tuple[Abilities, float]:

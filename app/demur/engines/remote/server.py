@@ -40,9 +40,11 @@ class Server:
         self._key = key
 
     async def generate(
-        self, body: JsonObject, *, omits_reasoning: bool = False
+        self, body: JsonObject, *, omits_reasoning: bool = False, passes_fields: bool = True
     ) -> AsyncGenerator[EngineEvent, None]:
-        chunks = ChunkReader(body.get("n") or 1, self._key, omits_reasoning=omits_reasoning)
+        chunks = ChunkReader(
+            body.get("n") or 1, self._key, omits_reasoning=omits_reasoning, passes_fields=passes_fields
+        )
         route = "chat/completions" if "messages" in body else "completions"
         with _transport_faults():
             # Leaving this block early closes the connection, which is how the engine is told to abort.
