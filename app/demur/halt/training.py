@@ -71,7 +71,8 @@ def _reply_logits(network: Any, inputs: Mapping[str, torch.Tensor]) -> torch.Ten
         input_ids=inputs["input_ids"][:, :-1],
         attention_mask=mask,
         position_ids=(mask.cumsum(dim=1) - 1).clamp(min=0),
-        logits_to_keep=width,
+        # As places, since a slice would make the last layer copy its weights for each chat.
+        logits_to_keep=torch.arange(-width, 0, device=mask.device),
         use_cache=False,
     )
     logits: torch.Tensor = output.logits[is_labelled[:, -width:]].float()

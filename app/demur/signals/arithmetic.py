@@ -48,10 +48,10 @@ def _results(value: Value, stated: Sequence[Value], own: Sequence[Value], wordin
             one.unit != value.unit and one.is_measure and value.is_measure and is_time == (unit in _TIMES)
         ):
             yield from (result for factor in _FACTORS for result in (amount * factor, amount / factor))
-    combines = _COMBINES.search(wording)
-    for one, other in permutations(numbers, 2):
-        if combines or other in own:
-            yield from _of_two(one, other, unit, is_count=other in own)
+    combines, counts = _COMBINES.search(wording), list(map(comparable, own))
+    for one, other in permutations(map(comparable, numbers), 2) if combines or own else ():
+        if (is_count := other in counts) or combines:
+            yield from _of_two(one, other, unit, is_count=is_count)
     if combines and unit in _SECONDS:
         clocks = [each.readings[0].split(":") for each in (*stated, *own) if each.kind is ValueKind.TIME]
         seconds = [3600 * int(clock[0]) + 60 * int(clock[1]) for clock in clocks]
@@ -61,7 +61,7 @@ def _results(value: Value, stated: Sequence[Value], own: Sequence[Value], wordin
 def _of_two(one: Value, other: Value, unit: str, *, is_count: bool) -> Iterator[float]:
     """What the two can give in that unit. `is_count` says that the second may be a multiplier."""
     a, b = float(one.readings[0]), float(other.readings[0])
-    ours, theirs = comparable(one).unit, comparable(other).unit
+    ours, theirs = one.unit, other.unit
     if not ours and 1000 < a < 2100 and (theirs, unit) in (("year", ""), ("", "year")):
         yield from (a + b, a - b)
     if ours not in (unit, "") and not (ours == "things" and not unit):  # a cell or a leaf has no unit

@@ -5,7 +5,7 @@ Small models seldom invent a value. They give another product's real price.
 
 import bisect
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
@@ -78,6 +78,7 @@ class Subjects:
         self._index = index
         self._question = question
         self._asked_values = asked_values
+        self._near: dict[Hashable, dict[str, float]] = {}  # claims on one subject ask of the same places
 
     def place(
         self,
@@ -150,6 +151,12 @@ class Subjects:
 
     def beside(self, at: int, start: int, value: Value | None = None) -> dict[str, float]:
         """How near each word stands to a place in a statement."""
+        key = at, start, value and (value.kind, comparable(value).unit)
+        if key not in self._near:
+            self._near[key] = self._beside(at, start, value)
+        return self._near[key]
+
+    def _beside(self, at: int, start: int, value: Value | None) -> dict[str, float]:
         statements, near = self._index.statements, dict[str, float]()
         statement = statements[at]
         for other in (
@@ -160,10 +167,11 @@ class Subjects:
         if at and not statement.key and _REFERS_BACK.match(statement.text):
             near |= dict.fromkeys(statements[at - 1].roots, _SHARED)
         near |= dict.fromkeys(statement.context_roots, _CONTEXT)
-        clauses, values = clause_starts(statement.text), statement.values if value else ()
+        clauses, values = statement.clauses(), statement.values if value else ()
         peers = [other.start for other in values if other.start != start and _is_alike(value, other)]
         for term in statement.terms(self._index.language):
-            near[term.root] = max(near.get(term.root, 0), _nearness(clauses, start, term.start, peers))
+            if (nearness := _nearness(clauses, start, term.start, peers)) > near.get(term.root, 0):
+                near[term.root] = nearness
         return near
 
     def _weighed(
@@ -180,12 +188,8 @@ class Subjects:
 
         def measured(at: int, start: int) -> _Place:
             near, statement = self.beside(at, start, item.value), index.statements[at]
-            spelling = {
-                term.root
-                for term in statement.terms(index.language)
-                if any(each.start <= term.start < each.end for each in statement.values)
-                or term.start == start
-            }
+            spelled = {start}.union(*(range(each.start, each.end) for each in statement.values))
+            spelling = {term.root for term in statement.terms(index.language) if term.start in spelled}
             own = {
                 root: index.rarity(root)
                 for root in near
@@ -266,6 +270,8 @@ class Subjects:
 def _nearness(clauses: Sequence[int], place: int, term: int, peers: Sequence[int]) -> float:
     """A word belongs to the value in its own clause. In a clause with none, it is shared."""
     clause = bisect.bisect(clauses, term)
+    if not peers:
+        return _IN_CLAUSE if clause == bisect.bisect(clauses, place) else _SHARED
     if clause == bisect.bisect(clauses, place):
         is_cut_off = any(min(place, term) < peer < max(place, term) for peer in peers)
         return _SHARED if is_cut_off else _IN_CLAUSE

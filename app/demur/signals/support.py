@@ -76,10 +76,11 @@ def item_features(item: Item, comparison: Comparison) -> dict[str, float]:
 
 def probability(trees: Sequence[Tree], features: Mapping[str, float]) -> float:
     score = 0.0
-    for root in trees:
-        node = root
-        while isinstance(node, list):
-            node = node[2] if features[node[0]] <= node[1] else node[3]
+    node: Any
+    for node in trees:
+        while type(node) is list:
+            name, bound, low, high = node
+            node = low if features[name] <= bound else high
         score += node
     return sigmoid(score)
 

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -78,6 +78,7 @@ class Statement:
     context_roots: frozenset[str] = frozenset()
     values: Sequence[Value] = ()
     _terms: list[Term] | None = field(default=None, repr=False)
+    _clauses: list[int] | None = field(default=None, repr=False)
 
     def evidence(self) -> Quotation:
         passage = self.passage
@@ -92,6 +93,11 @@ class Statement:
         if self._terms is None:
             self._terms = terms_in(self.text, language)
         return self._terms
+
+    def clauses(self) -> list[int]:
+        if self._clauses is None:
+            self._clauses = clause_starts(self.text)
+        return self._clauses
 
     def in_full(self) -> str:
         """As a sentence that can stand alone."""
@@ -109,6 +115,7 @@ class StatementIndex:
             set
         )  # of JSON's flags, by their keys' last words
         self._by_root: dict[str, list[int]] = defaultdict(list)
+        self._rarities: dict[str, float] = {}
         self._by_form: dict[str, list[tuple[int, Value]]] = defaultdict(list)
         contexts: dict[str, tuple[frozenset[str], list[Value]]] = {}
         for at, statement in enumerate(self.statements):
@@ -146,7 +153,9 @@ class StatementIndex:
 
     def rarity(self, root: str) -> float:
         """How much a word tells statements apart. One that none has tells the most."""
-        return math.log(1 + len(self.statements) / len(self._by_root.get(root) or [0]))
+        if not (rarity := self._rarities.get(root)):
+            rarity = self._rarities[root] = math.log(1 + len(self.statements) / len(self._by_root.get(root) or [0]))
+        return rarity
 
     def holding(self, root: str) -> list[int]:
         return self._by_root.get(root, [])[:_MAX_POSTINGS]
@@ -157,21 +166,29 @@ class StatementIndex:
 
     def closest(self, roots: Iterable[str], count: int, values: Iterable[Value] = ()) -> list[int]:
         """The statements that share the rarest words and values with a text, the closest first."""
-        scores: Counter[int] = Counter()
+        scores: dict[int, float] = defaultdict(float)
         for root in dict.fromkeys(roots):
             rarity = self.rarity(root)
             for at in self.holding(root):
-                scores[at] += rarity  # type: ignore[assignment]
+                scores[at] += rarity
         for value in values:
-            scores.update({at for at, _ in self.bearing_out(value)})
-        return [at for at, _ in scores.most_common(count)]
+            for at in {at for at, _ in self.bearing_out(value)}:
+                scores[at] += 1
+        return sorted(scores, key=scores.__getitem__, reverse=True)[:count]
 
 
 def comparable(value: Value) -> Value:
     """Whether 320 counts staff or employees is a matter of wording. "30 working days" are still days."""
     if not value.unit or value.is_measure or value.kind is not ValueKind.NUMBER:
         return value
-    return value if value.unit in vocabulary_of("en").units.values() else replace(value, unit="things")
+    if value.unit == "things" or value.unit in _units():
+        return value
+    return Value(value.kind, value.start, value.end, value.readings, "things")
+
+
+@cache
+def _units() -> frozenset[str]:
+    return frozenset(vocabulary_of("en").units.values())
 
 
 def clause_starts(text: str) -> list[int]:

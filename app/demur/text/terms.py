@@ -69,6 +69,9 @@ def opposites_of(root: str) -> list[str]:
 
 
 def _tokens(text: str) -> Iterator[tuple[int, int, str]]:
+    if text.isascii():
+        yield from ((*found.span(), found[0]) for found in _ASCII_TOKEN.finditer(text))
+        return
     for found in _TOKEN.finditer(text):
         start, end = found.span()
         if not found["run"]:

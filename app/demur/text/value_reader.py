@@ -25,6 +25,7 @@ _START = regex.compile(
 )
 _WORD = regex.compile(rf"{_LETTER}++(?:-{_LETTER}++)*+", regex.VERSION1)
 _ASCII_WORD = re.compile(r"([A-Za-z][a-z]++|a(?= ))(?![A-Z\d$]|[-_]\d)|[A-Za-z\d$+(-]")
+_PLAIN_TEXT = re.compile(r"[\x00-\x7f‘’“”–—…°]*+")
 _WORD_BY_WORD = regex.compile(rf"\G[- ]?{_LETTER}++", regex.VERSION1)
 _NUMERIC_DATE = regex.compile(
     r"""(?: (?P<year>\d{4}) (?P<mark>[-/.]) (?P<month>\d\d?) (?P=mark) (?P<day>\d\d?) (?:T(?=\d)|(?![\d-]))
@@ -63,6 +64,7 @@ _RANGE = regex.compile(r"\ ?[-–]\ ?|\ (?:to|or|and|bis|à|a)\ ", _FLAGS)
 _GAP = regex.compile(r"[*_]*+[-\ \u00a0\u202f]?+[*_]*+")
 _NEXT_WORDS = regex.compile(rf"(?:{_GAP.pattern}({_LETTER}++)){{1,3}}", regex.VERSION1)
 _UNIT_END = regex.compile(rf"(?<=[^\s/-]){_EDGE}", regex.VERSION1)
+_ASCII_UNIT_END = re.compile(r"(?<=[^\s/-])(?![A-Za-z\d])")
 _WORD_BEFORE = regex.compile(rf"(?r)(?:({_LETTER}++)\ \#?)?", regex.VERSION1)
 _HAN_COUNT = regex.compile(rf"[{HAN_NUMERALS}]++(?=[个颗年月日天岁次人名位条只种倍小分秒米公元美毫克片粒周])")
 _MINUTES = re.compile(r",? (?:and )?(\d\d?) ?min(?:ute)?s?\b")
@@ -83,7 +85,8 @@ _ARTICLES = frozenset("ein eine un une uno una unos unas um uma een en et".split
 def read_values(text: str, language: str = "en", at: int = 0) -> list[Value]:
     """A text's values, in order and apart. The language decides what "16.181" and "03/04/2019" are."""
     vocabulary, values = vocabulary_of(language), []
-    while found := _START.search(text, _next_opening(text, at, language) if text.isascii() else at):
+    is_plain = text.isascii() or _PLAIN_TEXT.fullmatch(text)
+    while found := _START.search(text, _next_opening(text, at, language) if is_plain else at):
         start = found.start()
         if not found["word"]:
             value = _in_digits(text, start, vocabulary)
@@ -373,11 +376,13 @@ def _longest(text: str, at: int, names: dict[str, Item]) -> tuple[Item, int] | N
     gap = _GAP.match(text, at)
     assert gap
     window = text[gap.end() : gap.end() + _LONGEST_UNIT + 1]
-    is_unspaced = RUNS_TOGETHER.match(window)
-    ends = range(1, 6) if is_unspaced else [found.start() for found in _UNIT_END.finditer(window)]
-    for end, joiner in product(reversed(ends), "- "):
-        if (item := names.get(window[:end].lower().replace("-", joiner))) is not None:
-            return item, gap.end() + len(window[:end])
+    is_unspaced = not window.isascii() and RUNS_TOGETHER.match(window)
+    unit_end = _ASCII_UNIT_END if window.isascii() else _UNIT_END
+    ends = range(1, 6) if is_unspaced else [found.start() for found in unit_end.finditer(window)]
+    for name in (window[:end] for end in reversed(ends)):
+        for spelling in (name, name.replace("-", " ")) if "-" in name else (name,):
+            if (item := names.get(spelling.lower())) is not None:
+                return item, gap.end() + len(name)
     return None
 
 
