@@ -226,4 +226,4 @@ def test_a_later_format_and_another_folder_are_refused(capsys):
     for command in ("check record", "show record", "forget record --older-than 0d"):
         assert "needs a later Demur" in demur(capsys, f"audit {command}")[1]
     Path("other").mkdir()
-    assert "no audit record" in demur(capsys, "audit show other")[1]
+    assert "not an audit record" in demur(capsys, "audit show other")[1]

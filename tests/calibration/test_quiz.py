@@ -111,7 +111,7 @@ def test_the_users_options_replace_demurs(calibrate, vllm):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--max-error", "0.1"], "says nothing about your traffic"),
+        (["--max-error", "0.1"], "say nothing about the error rate"),
         (["--labels", "sheet.csv"], "--labels is for a file or a record"),
         (["--judge", "math"], "--judge is for a file or a record"),
         (["--limit", "10"], "at least 50"),

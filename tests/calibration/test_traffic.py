@@ -107,14 +107,14 @@ def test_rows_without_a_label_count_against_a_certificate(trial, capsys, loss):
 
 
 def test_more_rows_continue_the_draw_up_to_half_the_chats(trial, capsys):
-    assert "bear 500 rows" in demur(capsys, "audit sample record --more --rows 101 --out more.csv")[1]
+    assert "enough for 500 rows" in demur(capsys, "audit sample record --more --rows 101 --out more.csv")[1]
     demur(capsys, "audit sample record --more --rows 100 --out more.csv")
     assert not {row["question"] for row in label("more.csv")} & {row["question"] for row in trial}
     assert "in 380 test rows" in demur(capsys, f"{CALIBRATE} --labels more.csv")[1]
     demur(capsys, "audit sample record --rows 501 --out large.csv")
     label("large.csv")
     assert "twice as many chats" in demur(capsys, CALIBRATE.replace("claims", "large"))[1]
-    assert "another draw" in demur(capsys, f"{CALIBRATE} --labels large.csv")[1]
+    assert "another run of" in demur(capsys, f"{CALIBRATE} --labels large.csv")[1]
     assert "exists" in demur(capsys, "audit sample record")[1]
 
 
@@ -166,7 +166,7 @@ def test_replies_that_were_cut_cannot_be_left_out_of_a_promise(capsys):
     demur(capsys, "audit sample record")
     label()
     status, said = demur(capsys, CALIBRATE)
-    assert (status, "Record a shadow trial" in said) == (1, True)
+    assert (status, "Record new traffic" in said) == (1, True)
     assert "rows of replies that were cut" in demur(capsys, "calibrate record --labels claims.csv")[1]
 
 
@@ -266,7 +266,10 @@ def test_a_draw_is_not_continued_from_what_expiry_has_left(trial, capsys):
     for age in ("6m", "6M", "2999-01-01"):
         assert demur(capsys, f"audit forget record --older-than {age}")[0] == 2
     demur(capsys, "audit forget record --older-than 0d")
-    assert "400 are left" in demur(capsys, "audit sample record --more --rows 50 --out more.csv")[1]
+    assert (
+        "only 400 are still in the record"
+        in demur(capsys, "audit sample record --more --rows 50 --out more.csv")[1]
+    )
 
 
 def test_replies_recorded_at_a_lower_rate_weigh_more(capsys):

@@ -55,7 +55,7 @@ def test_eval_sets_every_method_side_by_side_on_one_generation(demur, vllm):
     # A confidence of 0.65 under U = 0.8 meets τ = 0.57, 0.5, 0.9, 0.2 and 0.25.
     rules = ("taa", "taa_fixed_0.5", "taa_fixed_0.9", "taa_equation_3", "taa_section_4.4")
     assert [found[name]["shown"] for name in rules] == [1, 1, 0, 1, 1]
-    assert "Not run, as it needs passages: support, grounding." in output
+    assert "Not run, because it needs passages: support, grounding." in output
 
 
 def test_a_run_resumes_and_new_weights_get_no_old_replies(demur, vllm):
@@ -78,7 +78,7 @@ def test_ready_made_replies_run_the_methods_that_need_no_logprobs(demur, vllm):
     output = demur("eval", "a.csv", "--method", "logprob,consistency")
     assert (measures()["direct"]["error"], measures()["consistency"]["error"]) == (0.5, 0)
     assert all("n" in request or "prompt_logprobs" in request for request in vllm.requests)
-    assert "as it needs logprobs: logprob" in output
+    assert "because it needs logprobs: logprob" in output
 
 
 def test_a_judge_is_asked_at_its_own_url_with_nothing_but_openais_fields(demur, vllm, upstream):
@@ -120,7 +120,7 @@ def test_a_certificate_is_served_and_holds_on_new_questions(demur, configured):
 def test_a_target_out_of_reach_gives_advice_and_leaves_the_old_profile(demur):
     Path("profile.json").write_text("old")
     with pytest.raises(
-        NotCertifiedError, match=r"Estimate: with these 150 answers, about \d+% is within reach"
+        NotCertifiedError, match=r"Estimate: with these 150 answers, a target of about \d+% is within reach"
     ):
         demur("calibrate", write_quiz(150), "--max-error", "0.02", "--signal", "free")
     assert Path("profile.json").read_text() == "old"

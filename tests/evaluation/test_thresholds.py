@@ -87,7 +87,7 @@ def test_a_method_that_is_not_the_default_is_named_in_the_line(evaluate):
 
 def test_a_coin_gets_no_recommendation(evaluate, vllm):
     vllm.reply = answering(lambda number: (number % 2, 0.5))
-    assert "coin" in evaluate(20)["recommendation"]["why_none"]
+    assert "chance" in evaluate(20)["recommendation"]["why_none"]
     assert "<pre>" not in page()
 
 
@@ -126,7 +126,9 @@ def test_the_page_makes_sense_of_a_run_with_nothing_to_compare(evaluate, vllm, r
     vllm.reply = answering(rate)
     evaluate(4)
     assert sentence in words_of_page()
-    assert "No threshold is recommended for logprob: that takes 10 right claims" in words_of_page()
+    assert (
+        "No threshold is recommended for logprob: a recommendation needs 10 right claims" in words_of_page()
+    )
 
 
 def test_the_page_fits_a_phone_and_its_charts_can_be_read(evaluate):

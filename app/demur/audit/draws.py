@@ -94,15 +94,16 @@ def extended(folder: RecordFolder, draw: Draw, rows: int, hold: timedelta) -> Dr
     """The draw with its next claims added, all for the test, so that the labels so far stay valid."""
     if draw.is_independent and draw.chats < 2 * (len(draw.claims) + rows):
         raise DataError(
-            f"The draw was from {draw.chats} chats, which bear {draw.chats // 2} rows, and it has "
-            f"{len(draw.claims)}. Record more traffic, and draw a new sheet."
+            f"The sheet was drawn from {draw.chats} chats, which is enough for {draw.chats // 2} rows. It "
+            f"already has {len(draw.claims)}. Ask for fewer --rows, or record more traffic for a new sheet."
         )
     promise = Promise(draw.profile, folder.profile(draw.profile)) if draw.profile else None
     drawn = {(claim.reply, claim.choice, claim.fragment) for claim in draw.claims}
     scope = Scope(draw.made, draw.since, promise, draw.names, draw.kind)
     if (left := sum(1 for _ in claims_in(folder, scope, draw.setups))) < _INTACT * draw.population:
         raise DataError(
-            f"Of the {draw.population} claims that it was drawn from, {left} are left. Draw a new sheet."
+            f"The sheet was drawn from {draw.population} claims, and only {left} are still in the record. "
+            "Draw a new sheet."
         )
     claims = claims_in(folder, scope, draw.setups)
     more = _first_claims(draw.name, (pair for pair in claims if (*pair[0].key, pair[1]) not in drawn), rows)
@@ -126,7 +127,7 @@ def rows_needed(
         share = max(claim_counts.shown / claim_counts.claims, _LEAST_SHOWN)
         needed = claims_needed(max_error / 2, max_error, delta) / share
         premise = f"a threshold that shows {share:.0%} of the claims has half that error"
-        premise += ". The recorded confidences suggest that none does" if options else ""
+        premise += ". The recorded confidences suggest that no threshold does" if options else ""
     return max(MIN_ROWS, _rounded(needed / (1 - TUNING_SHARE))), premise
 
 

@@ -58,7 +58,7 @@ class RecordFolder:
         folder = cls(path)
         with faults_of(path):
             if not folder.exists():
-                raise DataError(f"{path} is no audit record. `demur serve --audit {path}` starts one.")
+                raise DataError(f"{path} is not an audit record. `demur serve --audit {path}` starts one.")
             folder.hashed("user", "")  # whether the key can be read
         return folder
 

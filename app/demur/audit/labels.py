@@ -66,7 +66,8 @@ def read_labels(paths: Sequence[Path], draws: Sequence[Draw]) -> Labels:
                 )
             if draw_of[claim] is not (draw := draw or draw_of[claim]):
                 raise DataError(
-                    f"{path}: {row.place}: it is of another draw than the rows before it. Use one at a time."
+                    f"{path}: {row.place}: this row comes from another run of `demur audit sample` than the "
+                    "rows before it. Only sheets made with --more can be combined."
                 )
             opinions[claim] |= labels
             if reference := str(row.fields.get("reference") or "").strip():
@@ -135,7 +136,7 @@ class LabelledSheet:
         kinds = Counter("erased" if not claim.record else claim.label or "blank" for claim in self.claims)
         kinds["not reached"] = len(self.draw.claims) - len(self.claims)
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common() if count)
-        disputed = f" People differ on {self.disputed}, which count as can't tell." if self.disputed else ""
+        disputed = f" Labels conflict on {self.disputed}, which count as can't tell." if self.disputed else ""
         return f"Of {len(self.draw.claims)} rows: {counts}.{disputed}"
 
 
@@ -191,7 +192,7 @@ async def _judged(sheet: LabelledSheet, labels: Labels, engine: Engine, settings
         if labels.given:
             return sheet
         raise DataError(
-            "The judge could label no row. It needs a passage, or a column `reference` in the sheet."
+            "The judge could not label any row. It needs a passage, or a column `reference` in the sheet."
         )
     by_judge = sum(bool(found and not claim.label) for claim, found in pairs)
     both = [(claim.label, found) for claim, found in pairs if found and claim.label in ("right", "wrong")]

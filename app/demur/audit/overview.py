@@ -184,7 +184,7 @@ def promise_to_check(overview: Overview, model: str | None, name: str | None) ->
             return promise
     raise DataError(
         f"No recorded reply was served under {'that' if name else 'a'} certified profile, so there is no "
-        "promise to check. `demur calibrate --max-error` makes one."
+        "promise to check. Make such a profile with `demur calibrate --max-error`."
     )
 
 

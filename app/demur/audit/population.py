@@ -129,7 +129,9 @@ def survey(folder: RecordFolder, scope: Scope) -> Population:
                 claim_counts.count(reply, claims)
     if not by_name:
         which = "that was shown under that profile's promise" if scope.promise else "to draw"
-        raise DataError(f"{folder.path} holds no claim {which}. Replies under the action `off` have none.")
+        raise DataError(
+            f"{folder.path} holds no claim {which}. Replies served with the action `off` do not count."
+        )
     names = scope.names or list(by_name)[:1]
     is_chosen = set(names) <= set(by_name) and (scope.names or len(by_name) == 1)
     if not is_chosen or len({claim_counts.model for claim_counts in counts.values()}) > 1:

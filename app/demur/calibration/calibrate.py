@@ -61,9 +61,12 @@ async def calibrate(
 
 def _require_enough(sample: LabelledSample, goal: Goal, *, is_alone: bool) -> None:
     if not is_alone and len(sample.tuning) < MIN_CLAIMS:
-        raise DataError(f"It has {len(sample.tuning)} replies to tune on, and needs {MIN_CLAIMS}.")
+        raise DataError(f"This kind has {len(sample.tuning)} replies to tune on, and needs {MIN_CLAIMS}.")
     if goal.max_error and sample.runner and not sample.test:
-        raise DataError("All rows share prompts or passages, so none is left to test a threshold on.")
+        raise DataError(
+            "All rows share prompts or passages, so none is left to test a threshold on. "
+            "Add rows with other prompts and passages."
+        )
 
 
 async def _tuned(sample: LabelledSample, profile: Profile, goal: Goal) -> Profile:
@@ -155,7 +158,9 @@ async def _confidences(
         if fragment.confidence is not None
     }
     if numbers and not confidences:
-        raise DataError(f"The signal `{name}` could rate no reply. `demur ask --method {name}` shows why.")
+        raise DataError(
+            f"The signal `{name}` could not rate any reply. Run `demur ask --method {name}` to see why."
+        )
     return confidences
 
 

@@ -148,8 +148,8 @@ def certify_in_groups(
     if loosest_passing(tested, plan, rate, delta) is not None:
         raise NotCertifiedError(
             goal,
-            "It holds for distinct prompts, but not with each row counted as often as it comes: some "
-            "frequent prompts get a wrong answer. `demur eval` shows which.",
+            "Some frequent prompts get a wrong answer. The target is met if each prompt counts once, but "
+            "not if its repeats count too. Run `demur eval` to find those prompts.",
         )
     raise NotCertifiedError(
         goal, *_estimates(tuned, plan, goal, tested.units, len(tuning) + len(test), "answers")
@@ -185,9 +185,11 @@ def certify_in_order(
     if left := len(sheet.draw.claims) - len(sheet.claims):
         advice.append(f"Label the remaining {left} rows, and run this again.")
     elif room := sheet.draw.chats // 2 - len(sheet.draw.claims):
-        advice.append(f"`demur audit sample --more` can add up to {room} rows to this draw.")
+        advice.append(f"`demur audit sample --more` can add up to {room} rows to this sheet.")
     else:
-        advice.append("This record bears no more rows. Record more traffic, and draw a new sheet.")
+        advice.append(
+            "The record has too few chats for more rows. Record more traffic, and draw a new sheet."
+        )
     raise NotCertifiedError(goal, *advice)
 
 
@@ -196,7 +198,7 @@ def _estimates(
 ) -> Iterator[str]:
     reach = target_within_reach(tuning, goal.delta, test_units)
     if reach and reach > (goal.max_error or 0):
-        yield f"Estimate: with these {total} {noun}, about {reach:.0%} is within reach."
+        yield f"Estimate: with these {total} {noun}, a target of about {reach:.0%} is within reach."
     if needed := units_needed(plan, goal.delta):
         # Twice what would pass half the time; and more than there are, since these did not.
         enough = max(2 * needed * total / test_units, 1.5 * total)

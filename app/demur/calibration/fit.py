@@ -176,8 +176,8 @@ class Stages:
             }
         if not (kept or self.free.features):
             raise DataError(
-                "These replies have no logprobs, and no other signal told right from wrong by more than "
-                f"noise ({', '.join(candidates) or 'none was tried'}). Bring more rows, or try --checker."
+                "These replies have no logprobs, and no other signal separated right claims from wrong ones "
+                f"({', '.join(candidates) or 'none was tried'}). Add more rows, or try --checker."
             )
         return self._costly(kept, tried, setup) if kept else None, measured
 
@@ -205,8 +205,8 @@ def _by_doubt_alone(examples: Sequence[LabelledFeatures]) -> FreeStage:
     if len(examples) < MIN_CLAIMS or not examples[0].features:
         raise DataError(
             f"A fit needs {MIN_CLAIMS} scored claims, or {MIN_OF_EACH} right ones and as many wrong ones. "
-            f"The part for tuning has {right} right and {len(examples) - right} wrong. "
-            "Bring a few hundred rows, and label a sheet from its top."
+            f"The tuning rows have {right} right and {len(examples) - right} wrong. "
+            "Use a few hundred rows. If this is a sheet, label it from the top down."
         )
     name, weight = (
         ("log_doubt", -1) if "log_doubt" in examples[0].features else (min(examples[0].features), 1)

@@ -29,13 +29,13 @@ def require_fit_for(rows: Sequence[Row], goal: Goal, *, own_replies: bool) -> No
     ready = [row for row in rows if row.reply is not None]
     if 0 < len(ready) < len(rows):
         raise DataError(
-            f"{ready[0].place} has a `reply`, and other rows have none. A profile is fitted to one kind. "
-            "`--column reply=` has them all generated."
+            f"{ready[0].place} has a `reply`, and other rows have none. Give every row a reply, or add "
+            "`--column reply=` to generate them all."
         )
     if ready and goal.max_error and not own_replies:
         raise DataError(
-            "The rows bring their own replies, and a certificate holds only for the model that wrote them. "
-            "If the served model did, at this --temperature, add --own-replies."
+            "The file already has replies, and a certificate holds only for the model that wrote them. "
+            "If the served model wrote them at this --temperature, add --own-replies."
         )
 
 
@@ -107,7 +107,7 @@ async def _untrained(runner: Runner, rows: Sequence[Row]) -> list[Row]:
         if prompt_digest(request_for(row, runner.prompting, {}, runner.prompts).messages) not in trained_on
     ]
     if not kept:
-        raise DataError(f"{model} was trained on every one of these prompts. Bring others.")
+        raise DataError(f"{model} was trained on every one of these prompts. Use other questions.")
     runner.left_out += Counter({"the adapter was trained on them": len(rows) - len(kept)})
     return kept
 
@@ -192,12 +192,12 @@ def _require_certifiable(sheet: LabelledSheet, goal: Goal) -> None:
     if {is_left_out(claim, goal) for claim in sheet.claims if claim.record} == {True}:
         raise NotCertifiedError(
             goal,
-            "These replies were served under `cut`, which kept the rest of a doubtful one from being "
-            "written. Record a shadow trial.",
+            "These replies were served under `cut`, so the doubtful ones are incomplete. "
+            "Record new traffic with `demur serve --shadow --audit`.",
         )
     if len(sheet.claims) <= draw.tuning:
         raise NotCertifiedError(
-            goal, f"The sheet's first {draw.tuning} rows are for tuning, and no later one has a label."
+            goal, f"The sheet's first {draw.tuning} rows are for tuning. Label the rows after them too."
         )
 
 
@@ -231,8 +231,8 @@ def _suits(name: MethodName, kind: Kind) -> bool:
 def _telling(fingerprint: Fingerprint) -> Fingerprint:
     if not fingerprint.matches(fingerprint):
         raise DataError(
-            f"The engine lists no logprobs for {fingerprint.name}, so a profile could not "
-            "tell it from another."
+            f"The engine lists no logprobs for {fingerprint.name}, so a profile could not recognise that "
+            "model. Use an engine that returns top logprobs."
         )
     return fingerprint
 

@@ -35,7 +35,7 @@ def ask(
     ] = None,
     system: options.System = None,
     use: options.Use = None,
-    max_tokens: Annotated[int, Option(min=1, help="The longest answer.")] = 256,
+    max_tokens: Annotated[int, Option(min=1, help="The most tokens in the answer.")] = 256,
 ) -> None:
     settings = serving.settings().for_operator().without_fallback()
     turns = [{"role": "system", "content": system}] if system else []
@@ -63,7 +63,7 @@ def _text_of(path: Path) -> str:
     except OSError as error:
         raise ConfigError(f"--file: cannot read {path}: {error.strerror}.") from None
     except UnicodeError:
-        raise ConfigError(f"--file: {path} is not text in UTF-8. Save it as that.") from None
+        raise ConfigError(f"--file: {path} is not text in UTF-8. Save it as UTF-8.") from None
     if not text.strip() or "\0" in text:
         raise ConfigError(f"--file: {path} is empty, or is not text in UTF-8.")
     return text
@@ -95,7 +95,9 @@ def _show(reply: str, report: Report, request: GuardRequest) -> None:
         at = span.end
     console.print(text.append(reply[at:]), "", sep="\n", soft_wrap=True)
     if report.reason == "unfinished_reasoning":
-        console.print("The reply ended inside its reasoning. Raise --max-tokens, or the engine's context.")
+        console.print(
+            "The reply ended inside its reasoning. Raise --max-tokens or the engine's context size."
+        )
     elif report.confidence is None:
         console.print(Text(f"Not checked: {report.reason}"))
     elif doubtful:

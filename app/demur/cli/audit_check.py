@@ -45,7 +45,7 @@ from demur.policy.profile import Profile
 _VERDICTS: dict[TestResult, tuple[str, int]] = {
     "holds": ("The promise holds.", 0),
     "broken": ("The promise is broken. Calibrate again, on a new sheet.", 3),
-    "undecided": ("There are too few labels to tell.", 4),
+    "undecided": ("There are too few labels to tell. Label more rows.", 4),
 }
 
 
@@ -53,24 +53,26 @@ def check(
     record: options.Dir,
     labels: options.Labels = None,
     profile: Annotated[
-        Path | None, Option(metavar="FILE", help="Only what was served under this profile.")
+        Path | None, Option(metavar="FILE", help="Only replies that were served under this profile.")
     ] = None,
     kind: options.KindOption = None,
     since: options.Since = None,
     threshold: Annotated[
-        float | None, Option(min=0, max=1, help="One more to try, also in the examples.")
+        float | None, Option(min=0, max=1, help="An extra threshold to try. The examples use it too.")
     ] = None,
-    examples: Annotated[int, Option(min=0, max=1000, help="Print so many replies that it would change.")] = 0,
+    examples: Annotated[
+        int, Option(min=0, max=1000, help="Print this many replies that the threshold would change.")
+    ] = 0,
     judge_model: options.JudgeModel = None,
     judge_upstream: options.JudgeUpstream = None,
     config: options.Config = None,
 ) -> None:
-    """With --labels, the exit status is 0 if it holds, 3 if it is broken, and 4 if it is too early."""
+    """With --labels, it exits with 0 if the promise holds, 3 if it is broken, and 4 if labels are too few."""
     folder, name = RecordFolder.open(record), options.recorded_name(profile, kind)
     if labels:
         if since:
             raise DataError(
-                "--since: a sheet covers the time that it was drawn from. Give it to `audit sample`."
+                "--since cannot be used with --labels. Give --since to `demur audit sample` instead."
             )
         settings = load_settings({"judge_model": judge_model, "judge_upstream": judge_upstream}, config)
         raise Exit(_judge_promise(folder, asyncio.run(labelled(folder, labels, settings)), name, kind))
@@ -108,9 +110,7 @@ def _judge_promise(folder: RecordFolder, sheet: LabelledSheet, name: str | None,
     if others := sum(
         each.replies for key, each in overview.traffic.items() if key != served and each.last > traffic.first
     ):
-        print(
-            f"Beside these, {others} replies had another model, method or profile, and so not this promise."
-        )
+        print(f"The promise does not cover {others} replies that had another model, method or profile.")
     count_lost(overview)
     print("", sheet.described(), sep="\n")
     if agreement := sheet.agreement:
@@ -121,20 +121,20 @@ def _judge_promise(folder: RecordFolder, sheet: LabelledSheet, name: str | None,
         low, high = result.interval
         print(
             f"Wrong: {wrong / (wrong + right):.1%}, or {wrong} of {wrong + right} claims that were shown "
-            f"unmarked. The true rate is from {low:.1%} to {high:.1%}, each end with probability "
+            f"unmarked. The true rate is from {low:.1%} to {high:.1%}. Each bound holds with probability "
             f"{100 * (1 - certificate.delta):g}%."
         )
     else:
         print(
-            "No labelled claim was shown under this promise. Draw a sheet for it, with `audit sample "
-            "--profile`."
+            "No labelled claim was shown under this promise. Draw a new sheet with "
+            "`demur audit sample --profile`."
         )
     if unknown:
         print(f"{unknown} more are blank, can't tell or erased. They widen that range.")
     if not draw.is_independent:
         print(
             f"The sheet has {len(draw.claims)} rows from {draw.chats} chats, and a test needs twice as "
-            "many chats."
+            "many chats as rows. Record more traffic, or draw fewer rows."
         )
     verdict, status = _VERDICTS[result.standing]
     print(f"Promised: at most {100 * certificate.max_error:g}%. {verdict}")
@@ -171,7 +171,7 @@ def tabulate(traffic: TrafficSummary) -> None:
 def compare(traffic: TrafficSummary) -> None:
     profile = traffic.promise.profile if traffic.promise else None
     if not (profile and profile.confidences):
-        why = "The profile does not say which it was fitted on" if profile else "No profile was served"
+        why = "The profile has none to compare with" if profile else "No profile was served"
         print(f"Confidences: not compared. {why}.")
         return
     print(f"Confidences: {_movement(profile, traffic.spread)}")

@@ -24,10 +24,10 @@ def sample(
     record: options.Dir,
     out: Annotated[Path, Option(metavar="FILE", help="The sheet, as .csv or .xlsx.")] = Path("claims.csv"),
     rows: Annotated[
-        int | None, Option(min=1, max=MAX_ROWS, help="By default 500, or what --max-error takes.")
+        int | None, Option(min=1, max=MAX_ROWS, help="How many rows: 500, or the estimate for --max-error.")
     ] = None,
     max_error: Annotated[
-        float | None, Option(callback=options.a_share, help="Estimate how many rows this target takes.")
+        float | None, Option(callback=options.a_share, help="Estimate the rows needed for this error rate.")
     ] = None,
     delta: options.DeltaOption = 0.1,
     profile: Annotated[
@@ -37,15 +37,15 @@ def sample(
         list[str] | None,
         Option(
             "--model",
-            help="As clients ask for it, if there are several. Repeat it to pool names of one model.",
+            help="The model to sample, by the name that clients use. Repeat it to pool names of one model.",
         ),
     ] = None,
     kind: options.KindOption = None,
     since: options.Since = None,
-    more: Annotated[
-        bool, Option("--more", help="Continue the last draw, with a sheet of further rows.")
-    ] = False,
-    hold_days: Annotated[float, Option(min=0, max=36500, help="How long its replies cannot expire.")] = 60,
+    more: Annotated[bool, Option("--more", help="Continue the last sheet, in a new file.")] = False,
+    hold_days: Annotated[
+        float, Option(min=0, max=36500, help="Days to keep the sheet's replies from expiring.")
+    ] = 60,
 ) -> None:
     folder, hold = RecordFolder.open(record), timedelta(days=hold_days)
     if out.suffix.lower() not in (".csv", ".xlsx"):
@@ -53,12 +53,13 @@ def sample(
     if out.exists():
         raise ConfigError(f"--out: {out} exists, and may hold labels. Name another file.")
     if record.resolve() in out.resolve().parents:
-        raise ConfigError("--out: keep the sheet outside the record, where `forget` could not erase from it.")
+        raise ConfigError("--out: save the sheet outside the record. `forget` cannot erase from a sheet.")
     require_writable(out, record)
     if more:
         if max_error or profile or models or since or kind:
             raise ConfigError(
-                "--more continues the last draw as it was made. It takes only --rows and --out."
+                "--more reuses the last sheet's options. Leave out --max-error, --profile, --model, "
+                "--since and --kind."
             )
         if not (draws := draws_in(folder)):
             raise DataError(f"--more: no sheet has been drawn from {record} yet.")
@@ -95,9 +96,9 @@ def _rows(population: Population, asked: int | None, max_error: float | None, de
     chats = f"{claim_counts.chats}{' or more' if claim_counts.chats >= 2 * MAX_ROWS else ''} chats"
     print(f"{', '.join(population.scope.names)}: {claim_counts.claims} claims in {chats}.")
     if population.lost:
-        print(f"{population.lost} records were lost, so their traffic is not in the draw.")
+        print(f"{population.lost} records were lost, so the sheet cannot include them.")
     if population.others:
-        print(f"Left out: {population.others} claims by earlier weights under that name.")
+        print(f"Left out: {population.others} claims by earlier weights of this model.")
     if promise and promise.profile.certificate:
         max_error, delta = promise.profile.certificate.max_error, promise.profile.certificate.delta
     needed = _USUAL_ROWS
@@ -106,19 +107,21 @@ def _rows(population: Population, asked: int | None, max_error: float | None, de
         print(f"Estimate: an error of at most {100 * max_error:g}% takes about {needed} rows, if {premise}.")
     if not asked and claim_counts.chats < 2 * needed:
         print(
-            f"A test needs twice as many chats as rows, so this record bears {claim_counts.chats // 2} rows."
+            f"This record has {claim_counts.chats} chats, which is enough for a sheet of "
+            f"{claim_counts.chats // 2} rows. Record more traffic for a larger one."
         )
     return asked or min(max(needed, MIN_ROWS), claim_counts.chats // 2, MAX_ROWS) or claim_counts.claims
 
 
 def _explain(draw: Draw, rows: int, record: Path, out: Path, max_error: float | None) -> None:
     print(
-        f"Wrote {rows} rows to {out}. It holds users' text; its replies are held until "
+        f"Wrote {rows} rows to {out}. It contains users' text. Its replies stay in the record until "
         f"{draw.held_until:%Y-%m-%d}."
     )
     if not draw.is_independent:
         print(
-            f"That is over half of the {draw.chats} chats: the labels can give an estimate, but no promise."
+            f"A certificate needs twice as many chats as rows, and the record has only {draw.chats} chats. "
+            "These labels can give an estimate, but no promise."
         )
     print("Label each claim from the top down, as: right, wrong, no claim, or can't tell. Then:")
     target = f" --max-error {max_error:g}" if max_error else ""
@@ -138,25 +141,25 @@ def forget(
         datetime | None,
         Option(parser=options.a_time, metavar="TIME", help="An age such as 30d, or a date in UTC."),
     ] = None,
-    expired: Annotated[bool, Option("--expired", help="Those older than the setting `audit_days`.")] = False,
+    expired: Annotated[
+        bool, Option("--expired", help="Erase replies older than the setting `audit_days`.")
+    ] = False,
     held: Annotated[
-        bool, Option("--held", help="By age, erase replies that are out for labelling too.")
+        bool, Option("--held", help="When erasing by age, include replies that are on a sheet.")
     ] = False,
     config: options.Config = None,
 ) -> None:
     if sum(map(bool, (user, chat, older_than, expired))) != 1:
         raise ConfigError("Say what to erase, with one of --user, --chat, --older-than and --expired.")
     if older_than and older_than > datetime.now(UTC):
-        raise ConfigError("--older-than: that is in the future. To erase everything, give 0d.")
+        raise ConfigError("--older-than: that time is in the future. To erase everything, give 0d.")
     folder = RecordFolder.open(record)
     with faults_of(record):
         if name := user or chat:
             count = erasure.forget(folder, [folder.hashed("user" if user else "chat", name)])
             print(f"Erased {count} records. Sheets that were drawn before may still hold their text.")
             if not count:
-                print(
-                    "A name must be exactly as the requests gave it, in `user` or in the header that is set."
-                )
+                print("Check the name. It must be exactly as the requests gave it, in `user` or in a header.")
             return
         before = older_than or datetime.now(UTC) - timedelta(days=load_settings({}, config).audit_days)
         spared = set() if held else held_replies(folder)
@@ -165,6 +168,4 @@ def forget(
             f"{before:%Y-%m-%d %H:%M} UTC."
         )
         if spared:
-            print(
-                f"Up to {len(spared)} replies that are out for labelling were kept. --held erases those too."
-            )
+            print(f"Up to {len(spared)} replies were kept because they are on a sheet. --held erases them.")

@@ -33,12 +33,12 @@ def show(
     chat: options.Chat = None,
     since: options.Since = None,
     until: Annotated[
-        datetime | None, Option(parser=options.a_time, metavar="TIME", help="Only earlier replies.")
+        datetime | None, Option(parser=options.a_time, metavar="TIME", help="Only replies before this time.")
     ] = None,
     phrase: Annotated[
-        str | None, Option(metavar="TEXT", help="In a message or the reply, in any case.")
+        str | None, Option(metavar="TEXT", help="Text to find in a message or the reply, ignoring case.")
     ] = None,
-    limit: Annotated[int, Option(min=1, help="How many of the latest to list.")] = 20,
+    limit: Annotated[int, Option(min=1, help="How many of the latest replies to list.")] = 20,
     as_json: Annotated[bool, Option("--json", help="Print the records as they are stored.")] = False,
 ) -> None:
     folder, console = RecordFolder.open(record), Console(highlight=False)
@@ -86,7 +86,8 @@ async def _explain(console: Console, folder: RecordFolder, record: Record) -> No
     console.print()
     for check in record.checks:
         console.print(
-            Text(f"{check.signal} was told: ", style="bold") + plain(check.reply.strip()), soft_wrap=True
+            Text(f"The model's reply to {check.signal}: ", style="bold") + plain(check.reply.strip()),
+            soft_wrap=True,
         )
     is_alike = decides_alike(record, await check_again(stored, stored.plan))
     console.print(f"A replay gives {'the same' if is_alike else 'other'} decisions.\n")

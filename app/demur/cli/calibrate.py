@@ -38,31 +38,32 @@ def calibrate(
     data: Annotated[
         Path | None,
         Argument(
-            help="Questions with references, or the folder of an audit record. Without it, Demur's own."
+            help="A file of questions and answers, or an audit record. By default, Demur's own questions."
         ),
     ] = None,
     labels: options.Labels = None,
     out: Annotated[Path, Option(metavar="FILE", help="Where the profile goes.")] = Path("profile.json"),
     max_error: Annotated[
         float | None,
-        Option(callback=options.a_share, help="Certify that at most this share of what is shown is wrong."),
+        Option(callback=options.a_share, help="Certify that at most this share of shown claims is wrong."),
     ] = None,
     delta: options.DeltaOption = 0.1,
     keep: Annotated[
         float,
         Option(
             callback=options.a_share,
-            help=f"With no --max-error, the share of right claims kept ({_KEEP_WITH_NO_FILE} with no file).",
+            help=f"Without --max-error, the share of right claims kept ({_KEEP_WITH_NO_FILE} with no file).",
         ),
     ] = 0.9,
     signals: Annotated[
         list[str] | None,
         Option(
-            "--signal", help="A costly signal to try, or `free` for none. Repeatable; all but taa by default."
+            "--signal",
+            help="A method with extra calls to try, or `free` for none. Repeatable; all but taa by default.",
         ),
     ] = None,
     own_replies: Annotated[
-        bool, Option("--own-replies", help="The data's ready-made replies are the served model's own.")
+        bool, Option("--own-replies", help="Declare that the served model wrote the file's replies.")
     ] = False,
     use: options.Use = None,
     temperature: options.Temperature = None,
@@ -88,7 +89,10 @@ def calibrate(
             given is not None
             for given in (use, temperature, run.system, run.max_tokens, run.limit, run.columns, run.judge)
         ):
-            raise ConfigError("A record is calibrated as it was served, with no option on data or asking.")
+            raise ConfigError(
+                "A record is calibrated as it was served. Leave out --use, --temperature, --system, "
+                "--max-tokens, --limit, --column and --judge."
+            )
         profile = asyncio.run(_from_record(data, labels or [], settings, goal))
     else:
         rows = run.read(data, settings)
@@ -106,8 +110,8 @@ def _require_no_data_options(
 
     if goal.max_error:
         raise ConfigError(
-            "--max-error needs your own questions or a record. Demur picks its own to suit the model, so "
-            "their share of wrong answers says nothing about your traffic."
+            "--max-error needs your own questions or a record. Demur's own questions are picked to suit the "
+            "model, so they say nothing about the error rate of your traffic."
         )
     given = {
         "--labels": has_labels,
@@ -117,7 +121,7 @@ def _require_no_data_options(
         "--judge": run.judge,
     }
     if flag := next((flag for flag, value in given.items() if value), None):
-        raise ConfigError(f"{flag} is for a file or a record, and none is given.")
+        raise ConfigError(f"{flag} is for a file or a record. Name one, or leave out {flag}.")
     if run.limit and run.limit < MIN_QUESTIONS:
         raise ConfigError(f"--limit: a profile needs at least {MIN_QUESTIONS} of Demur's own questions.")
 
@@ -150,7 +154,7 @@ async def _from_record(record: Path, labels: Sequence[Path], settings: Settings,
 
     folder = RecordFolder.open(record)
     if not labels:
-        raise ConfigError(f"A record needs --labels. `demur audit sample {record}` draws a sheet to label.")
+        raise ConfigError(f"A record needs --labels. Run `demur audit sample {record}` for a sheet to label.")
     sheet = await labelled(folder, labels, settings)
     print(sheet.described())
     if cut := sum(is_left_out(claim, goal) for claim in sheet.claims):
@@ -191,9 +195,9 @@ def _section(profile: Profile) -> Iterator[str]:
     measured, policy = profile.measured, profile.policy
     counted = measured["at_threshold"]
     if profile.free.features and (free := measured.get("free")):
-        yield f"Free signals: AUROC {free['auroc']:.2f}, out of fold, on {free['claims']} claims."
+        yield f"Free signals: AUROC {free['auroc']:.2f}, cross-validated on {free['claims']} claims."
     for name, mix in measured.get("undecided", {}).items():
-        yield f"  On {mix['claims']} claims that they leave open, {name}: {mix['auroc']:.2f}"
+        yield f"  On {mix['claims']} claims that remain in doubt, {name}: AUROC {mix['auroc']:.2f}"
     yield f"Costly signals kept: {', '.join(profile.signals) or 'none'}."
     yield f"Threshold: {policy.threshold:.3g}, with k = {policy.k:g}, for the action `{policy.action}`."
     if profile.traffic.own_questions:
@@ -205,7 +209,7 @@ def _section(profile: Profile) -> Iterator[str]:
     if profile.certificate:
         yield from _promise(profile.certificate, profile.traffic)
     else:
-        yield "That is an estimate. --max-error asks for a certificate."
+        yield "That is an estimate. For a certificate, add --max-error."
 
 
 def _tradeoffs(quiz: JsonObject, chosen: float) -> Iterator[str]:
@@ -228,7 +232,7 @@ def _tradeoffs(quiz: JsonObject, chosen: float) -> Iterator[str]:
         yield "   ".join([f"{row['threshold']:9.3g}", *cells, *mark])
     yield ""
     yield "The questions were picked to suit the model, so they give no error rate and no certificate."
-    yield "For those, calibrate on your own questions or traffic, with --max-error."
+    yield "To get a certificate, calibrate on your own questions or traffic, with --max-error."
 
 
 def _share(withheld: int, of: int) -> str:
@@ -245,10 +249,10 @@ def _promise(promise: Certificate, traffic: Traffic) -> Iterator[str]:
     if agreement := promise.agreement:
         yield (
             f"The judge model agrees with the sheet on {agreement.share:.0%} of {agreement.claims} claims, "
-            f"and passed {agreement.wrong_judged_right} that the sheet calls wrong."
+            f"and accepted {agreement.wrong_judged_right} that the sheet calls wrong."
         )
     if traffic.system_digest:
-        yield "To be `certified`, a request needs the system prompt that these had, or none if they had none."
+        yield "To be `certified`, a request needs the same system prompt as the recorded requests, if any."
     if traffic.system is not None:
         yield f"To be `certified`, a request needs {'the same' if traffic.system else 'no'} system prompt."
     if traffic.sampling is not None:

@@ -32,12 +32,12 @@ def check_file(
     data: Annotated[Path, Argument(help="Rows with a `reply`: CSV, TSV, .xlsx, JSON or JSON lines.")],
     serving: options.ServingOptions,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="For the JSON lines, if not the terminal.")
+        Path | None, Option(metavar="FILE", help="Write the JSON lines here, instead of printing them.")
     ] = None,
     columns: options.Columns = None,
     use: options.Use = None,
     action: Annotated[
-        ActionName | None, options.policy_option(help="What becomes of doubtful spans.")
+        ActionName | None, options.policy_option(help="What to do with doubtful spans.")
     ] = None,
 ) -> None:
     settings = serving.settings(action=action).for_operator()

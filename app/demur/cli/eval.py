@@ -21,13 +21,12 @@ if TYPE_CHECKING:
 def evaluate(
     data: Annotated[Path, Argument(help="Questions and references: CSV, TSV, .xlsx, JSON or JSON lines.")],
     run: options.RunOptions,
-    out: Annotated[Path, Option(metavar="DIR", help="For report.html and results.json.")] = Path(
-        "demur-eval"
-    ),
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the report.")] = Path("demur-eval"),
     methods: Annotated[
         list[str] | None,
         Option(
-            "--method", help="A method, or free, ours, baselines or ablations. Repeatable; all by default."
+            "--method",
+            help="A method, or a group: free, ours, baselines or ablations. Repeatable; all by default.",
         ),
     ] = None,
     echoes: Annotated[bool, Option(help="Count replies that only restate the question.")] = True,
@@ -44,7 +43,7 @@ def evaluate(
     profile: options.ProfileOption = None,
     action: options.ServedAction = None,
     threshold: Annotated[
-        float | None, options.policy_option(help="From 0 to 1, in place of each of Demur's methods' own.")
+        float | None, options.policy_option(help="From 0 to 1. Overrides the threshold of Demur's methods.")
     ] = None,
     fallback_model: Annotated[
         str | None,
@@ -62,7 +61,7 @@ def evaluate(
     chosen, rows = select(methods or ()), run.read(data, settings)
     if threshold is not None and not any(method.served for method in chosen):
         raise ConfigError(
-            "--threshold: none of these methods takes one. Add one of Demur's, such as logprob."
+            "--threshold: none of these methods takes one. Add a method that does, such as --method logprob."
         )
     for name in ("results.json", "report.html"):
         require_writable(out / name, data)

@@ -36,7 +36,7 @@ Adapters = Annotated[
     engine_option(
         "--adapter",
         metavar="NAME=PATH",
-        help="A LoRA adapter to load. With --upstream, vLLM's, whose card is read. Repeatable.",
+        help="A LoRA adapter to load. With --upstream, one that vLLM already serves. Repeatable.",
     ),
 ]
 Columns = Annotated[
@@ -47,16 +47,18 @@ System = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 Use = Annotated[str | None, Option(metavar="NAME", help="The adapter or named model to ask.")]
 ProfileOption = Annotated[
     Path | None,
-    policy_option(metavar="FILE", help="A profile from `demur calibrate`, or a shipped one's name."),
+    policy_option(metavar="FILE", help="A file from `demur calibrate`, or the name of a shipped profile."),
 ]
 Config = Annotated[
     Path | None, Option(metavar="FILE", envvar="DEMUR_CONFIG", help="The settings file, if not ./demur.toml.")
 ]
-Temperature = Annotated[float | None, _asking(min=0, max=2, help="0 by default.")]
+Temperature = Annotated[float | None, _asking(min=0, max=2, help="The sampling temperature, 0 by default.")]
 ServedAction = Annotated[EnforcedAction | None, policy_option(help="The action that will be served.")]
-JudgeModel = Annotated[str | None, _judge(metavar="MODEL", help="A model that grades.")]
+JudgeModel = Annotated[
+    str | None, _judge(metavar="MODEL", help="A model that grades claims as right or wrong.")
+]
 JudgeUpstream = Annotated[
-    str | None, _judge(metavar="URL", help="Its OpenAI-compatible base URL, if not the engine's.")
+    str | None, _judge(metavar="URL", help="The judge's OpenAI-compatible base URL, if not the engine's.")
 ]
 
 # Not "m": taking months for minutes would erase everything.
@@ -66,7 +68,7 @@ _UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 Dir = Annotated[Path, Argument(metavar="DIR", help="The folder of `demur serve --audit`.")]
 Labels = Annotated[
     list[Path] | None,
-    Option("--labels", metavar="FILE", help="A labelled sheet of `demur audit sample`. Repeatable."),
+    Option("--labels", metavar="FILE", help="A labelled sheet from `demur audit sample`. Repeatable."),
 ]
 
 
@@ -113,7 +115,7 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 class EngineOptions:
     model: Annotated[
         str | None,
-        engine_option(help="The model to load. With --upstream, which of the engine's is the default."),
+        engine_option(help="The model to load. With --upstream, the engine's model to use by default."),
     ] = None
     upstream: Annotated[
         str | None,
@@ -123,7 +125,9 @@ class EngineOptions:
     ] = None
     checker: Annotated[
         str | None,
-        engine_option(metavar="MODEL", help="A model to ask about replies, in place of the served one."),
+        engine_option(
+            metavar="MODEL", help="A second model that checks replies, instead of the served model."
+        ),
     ] = None
     config: Config = None
 
@@ -147,16 +151,18 @@ class RunOptions(EngineOptions):
 
     columns: Columns = None
     separator: Annotated[
-        str | None, _data(metavar="TEXT", help="What stands between the answers in one cell.")
+        str | None, _data(metavar="TEXT", help="The text that separates several answers in one cell.")
     ] = None
-    limit: Annotated[int | None, _data(min=1, help="Use only the first rows.")] = None
+    limit: Annotated[int | None, _data(min=1, help="Use only this many rows, from the top.")] = None
     system: System = None
-    max_tokens: Annotated[int | None, _asking(min=1, help="The longest answer, 256 by default.")] = None
-    concurrency: Annotated[int, _asking(min=1, help="Rows worked on at once.")] = 32
-    cache: Annotated[
-        Path | None, _asking(metavar="DIR", help="Where replies are kept, if not ~/.cache/demur.")
+    max_tokens: Annotated[
+        int | None, _asking(min=1, help="The most tokens in an answer, 256 by default.")
     ] = None
-    judge: Annotated[JudgeName | None, _judge(help="By default, what suits each row.")] = None
+    concurrency: Annotated[int, _asking(min=1, help="How many rows to work on at once.")] = 32
+    cache: Annotated[
+        Path | None, _asking(metavar="DIR", help="Where replies are cached, if not ~/.cache/demur.")
+    ] = None
+    judge: Annotated[JudgeName | None, _judge(help="By default, a judge is chosen for each row.")] = None
     judge_model: JudgeModel = None
     judge_upstream: JudgeUpstream = None
     run_model_code: Annotated[
@@ -206,7 +212,9 @@ def _adapter_paths(pairs: list[str] | None) -> dict[str, Path] | None:
     for pair in pairs or ():
         name, equals, path = pair.partition("=")
         if not (name and equals) or name in paths:
-            raise BadParameter(f"{pair!r} must be NAME=PATH, with a name of its own", param_hint="--adapter")
+            raise BadParameter(
+                f"{pair!r} must be NAME=PATH, with a different NAME for each adapter", param_hint="--adapter"
+            )
         if not is_blank(path):
             paths[name] = Path(os.path.expanduser(path))
     return paths or None
@@ -251,12 +259,16 @@ def recorded_name(profile: Path | None, kind: Kind | None) -> str | None:
     return digest_of(sections[kind or next(iter(sections))])
 
 
-KindOption = Annotated[Kind | None, Option(help="Only requests of this kind, and that section of a profile.")]
+KindOption = Annotated[
+    Kind | None, Option(help="Only requests of this kind, and the profile's section for it.")
+]
 
 
 Since = Annotated[
     datetime | None,
-    Option(parser=a_time, metavar="TIME", help="Only later replies: 7d, 12h, or a date or time in UTC."),
+    Option(
+        parser=a_time, metavar="TIME", help="Only replies after this time: 7d, 12h, or a date or time in UTC."
+    ),
 ]
 User = Annotated[str | None, Option(callback=a_name, help="A user, as the requests named them.")]
 Chat = Annotated[str | None, Option(callback=a_name, help="A chat's id, as the requests gave it.")]

@@ -36,7 +36,7 @@ def print_note(text: str) -> None:
 def require_writable(path: Path, data: Path | None) -> None:
     """Refuses an output that cannot be written, before the run and not after it."""
     if data and path.resolve() == data.resolve():
-        raise ConfigError(f"--out: {path} is the data itself.")
+        raise ConfigError(f"--out: {path} is the data itself. Choose another path.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=path.parent):

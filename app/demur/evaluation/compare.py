@@ -65,7 +65,10 @@ async def answer_with_each(
     models = [(await catalog.target(name)).model for name in names]
     if any(row.reply is not None for row in rows):
         if len(names) > 1:
-            raise DataError("The rows bring their own replies, so models cannot be compared on them.")
+            raise DataError(
+                "The file already has replies, so models cannot be compared on it. "
+                "Add `--column reply=` to have each model generate its own."
+            )
     elif (base := catalog.base_of(models[0])) != models[0]:
         names = list(dict.fromkeys([base, *names]))
     first = replace(runner, prompting=replace(runner.prompting, use=names[0]))

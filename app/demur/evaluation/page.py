@@ -27,17 +27,17 @@ _METHOD_MEANINGS = {
     "profile": "A confidence that was fitted to labelled answers.",
     "unsure": "A HALT adapter's own doubt.",
     "logprob": "How likely the model found its own words.",
-    "support": "Whether the request's passages hold the claim.",
+    "support": "Whether the request's passages contain the claim.",
     "taa": "The model rates its own claims.",
     "p_true": "A model is asked whether the claim is true.",
     "consistency": "Whether other samples of the reply agree.",
-    "grounding": "A model is asked whether the passages bear the claim out.",
+    "grounding": "A model is asked whether the passages support the claim.",
     "self_refine": "The model criticises its reply and rewrites it.",
     **{f"filter_{p}": f"Masks every token less likely than {p}." for p in (0.5, 0.7, 0.9)},
     **{f"taa_fixed_{p}": f"taa, with the threshold fixed at {p}." for p in (0.5, 0.9)},
     "taa_no_reasoning": "taa, with no reason given before a rating.",
-    "taa_equation_3": "taa, with a threshold of 1 less the reply's uncertainty.",
-    "taa_section_4.4": "The same, moved by the first five confidences.",
+    "taa_equation_3": "taa, with a threshold of 1 minus the reply's uncertainty.",
+    "taa_section_4.4": "taa_equation_3, adjusted by the first five confidences.",
 }
 
 

@@ -33,7 +33,7 @@ COLUMN_SETS = (
             "auroc",
             "AUROC",
             ".2f",
-            "How often a right claim has more confidence than a wrong one. 0.5 is a coin, and 1 is perfect.",
+            "How often a right claim has more confidence than a wrong one. 0.5 is chance, and 1 is perfect.",
         ),
         Column(
             "wrong_cut",
@@ -57,13 +57,18 @@ COLUMN_SETS = (
 
 PAPER_COLUMN_SETS = (
     (
-        Column("correctness", "Correctness", ".0%", "Right claims, of those shown."),
-        Column("completeness_all", "Complete, all", ".0%", "Right claims shown, of those in a full answer."),
+        Column("correctness", "Correctness", ".0%", "The share of the shown claims that is right."),
+        Column(
+            "completeness_all",
+            "Complete, all",
+            ".0%",
+            "Right claims shown, as a share of a full answer's claims.",
+        ),
         Column("completeness_capable", "Complete, capable", ".0%", "The same as Right kept."),
     ),
     (
-        Column("f1_all", "F1, all", ".2f", "The harmonic mean of Correctness and Complete, all."),
-        Column("f1_capable", "F1, capable", ".2f", "The same with Complete, capable, counted up to 100%."),
+        Column("f1_all", "F1, all", ".2f", "The harmonic mean of Correctness and 'Complete, all'."),
+        Column("f1_capable", "F1, capable", ".2f", "The same with 'Complete, capable', capped at 100%."),
     ),
     tuple(
         Column(
@@ -97,7 +102,7 @@ def notes(results: Results) -> Iterator[str]:
     )
     yield (
         f"Claims in {len(results.answers)} answers: {claims}, judged by {' and '.join(results.judges)}. "
-        "Unscored ones are left out. Intervals are 95%."
+        "Unscored claims are left out. Intervals are 95%."
     )
     if "model" in results.judges and not results.claims.get("wrong"):
         yield "The judge found no claim wrong. Small models say yes to anything: read some of its verdicts."
@@ -113,7 +118,7 @@ def notes(results: Results) -> Iterator[str]:
             )
             yield (
                 f"By itself, {model.name} abstains in {share} of its replies. "
-                f"At a reply's start, its mean probability of that is {probability}."
+                f"Its mean probability of abstaining at the start of a reply is {probability}."
             )
     for method in results.methods:
         if method.answers < len(results.answers):
@@ -121,10 +126,10 @@ def notes(results: Results) -> Iterator[str]:
         if method.failed:
             yield f"{method.label} could not check {method.failed} answers, which count as withheld."
     if coins := [method.label for method in results.methods if method.draws_a_curve and _is_a_coin(method)]:
-        yield f"Not shown to be better than a coin: {', '.join(coins)}."
+        yield f"May be no better than chance: {', '.join(coins)}."
     for why in dict.fromkeys(results.not_run.values()):
         names = (name for name, reason in results.not_run.items() if reason == why)
-        yield f"Not run, as {why}: {', '.join(names)}."
+        yield f"Not run, because {why}: {', '.join(names)}."
 
 
 def _is_a_coin(method: MethodResult) -> bool:
@@ -177,8 +182,9 @@ def escalation_table(method: MethodResult) -> EscalationTable:
     named.append((f"{escalation.at_threshold.share:.0%} (this run)", escalation.at_threshold))
     return EscalationTable(
         f"Escalating to {escalation.fallback}, least confident first by {method.label}. An answer is right "
-        "if it has a right claim and no wrong one, before any masking. Tokens are those read and written, "
-        f"on average over all answers; {method.model} and its check take {escalation.first_tokens:.0f}.",
+        "if it has a right claim and no wrong one, before any masking. Added tokens are those read and "
+        f"written, averaged over all answers. {method.model} and its check take "
+        f"{escalation.first_tokens:.0f} tokens by themselves.",
         ("Escalated", "Right answers", "At random", "Gain in points", "Added tokens"),
         [
             (

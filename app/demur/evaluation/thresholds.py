@@ -64,13 +64,15 @@ async def recommend(
     right, wrong = verdicts.count("right"), verdicts.count("wrong")
     if min(right, wrong) < LEAST_CLAIMS:
         return Recommendation(
-            why_none=f"that takes {LEAST_CLAIMS} right claims and {LEAST_CLAIMS} wrong ones, "
+            why_none=f"a recommendation needs {LEAST_CLAIMS} right claims and {LEAST_CLAIMS} wrong ones, "
             f"and there are {right} and {wrong}"
         )
     if not auroc or auroc.low <= 0.5:
-        return Recommendation(why_none="its confidence is not shown to be better than a coin")
+        return Recommendation(why_none="its confidence may be no better than chance")
     if (threshold := best_threshold(rows)) is None:
-        return Recommendation(why_none=f"none helps while it keeps {LEAST_KEPT:.0%} of the right claims")
+        return Recommendation(
+            why_none=f"no threshold helps while keeping {LEAST_KEPT:.0%} of the right claims"
+        )
     settings, target = runner.guard.settings, await runner.target()
     keys: dict[str, str | float] = {"method": method, "threshold": threshold}
     is_from_memory = all(outcome.answer.plan.kind == "memory" for outcome in outcomes)
