@@ -44,6 +44,7 @@ services:
       - ./deploy/demur.toml:/etc/demur/demur.toml:ro
     ports: ["127.0.0.1:8000:8000"]
     read_only: true
+    tmpfs: [/tmp] # for the sockets between workers, and for putting an .xlsx sheet together
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 25s # longer than `grace`

@@ -11,7 +11,6 @@ services:
       DEMUR_AUDIT_CHAT_HEADER: X-OpenWebUI-Chat-Id
     volumes:
       - audit:/audit
-    tmpfs: [/tmp] # an .xlsx sheet is put together here
 
   open-webui:
     environment:

@@ -130,15 +130,19 @@ def main(models: list[str], fit: bool = False, shows: int = 0, wikibio: Path | N
     if fit:
         weights = fit_linear([each for own in replies.values() for each in examples(own)], LONG_FEATURES)
         (shipped_folder("models") / "long_answers.json").write_text(weights.model_dump_json(indent=2) + "\n")
-    before = read_profile(SHIPPED_DEFAULT).model_copy(update={"later_sentences": "own"})
     for model, own in replies.items():
         held_back = [reply for reply in own if reply[0]["part"] == "dev"]
-        asyncio.run(measure(model, held_back, shows))
-        plans = [replace(each.plan, profile=before, policy=before.policy.served()) for _, each in held_back]
-        by_short = [
-            (row, replace(each, plan=plan)) for (row, each), plan in zip(held_back, plans, strict=True)
-        ]
-        asyncio.run(measure("  By the default profile's weights for short answers", by_short, 0))
+        served = held_back[0][1].plan
+        asyncio.run(
+            measure(f"{model} with no profile of the user's ({served.policy.method})", held_back, shows)
+        )
+        default = read_profile(SHIPPED_DEFAULT)
+        for name, later in (("  The default profile", "shipped"), ("  Its weights for short answers", "own")):
+            profile = default.model_copy(update={"later_sentences": later})
+            plan = partial(replace, profile=profile, policy=profile.policy.served())
+            asyncio.run(
+                measure(name, [(row, replace(each, plan=plan(each.plan))) for row, each in held_back], 0)
+            )
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ from demur.signals.profile import FEATURE_VERSION
 
 MAX_TRIED = 500  # replies for which costly signals are called; their mix has few weights
 _GRID_SIZE = 50
+_FEWEST_RIGHT = 20  # answers, for a level of difficulty to have a say in the threshold
 _KS = (0.5, 1, 2)
 _MIN_GAIN = 0.005  # of AUROC, for which the threshold is let move
 
@@ -217,7 +218,15 @@ def _keeping(share: float, replies: Sequence[RatedReply], grid: Sequence[Profile
             each.is_shown and each.verdict == "right" for reply in some for each in reply.under(policy)[0]
         )
 
-    # On top of an adapter, a profile is to show no more than the adapter does by itself.
-    by_itself = (replace(reply, limit=_first_resumed(reply.checked)) for reply in replies)
-    wanted = share * (right_shown(by_itself, grid[-1]) or right_shown(replies, grid[-1]))
-    return next(policy for policy in grid if right_shown(replies, policy) >= wanted)
+    def wanted(some: Sequence[RatedReply]) -> float:
+        # On top of an adapter, a profile is to show no more than the adapter does by itself.
+        by_itself = (replace(reply, limit=_first_resumed(reply.checked)) for reply in some)
+        return share * (right_shown(by_itself, grid[-1]) or right_shown(some, grid[-1]))
+
+    # Right answers to easy questions are so sure that, kept alone, they would make up the share.
+    levels = (
+        [each for each in replies if each.labelled.level == level] for level in {each.labelled.level for each in replies}
+    )
+    groups = [replies, *(some for some in levels if right_shown(some, grid[-1]) >= _FEWEST_RIGHT)]
+    goals = [(some, wanted(some)) for some in groups]
+    return next(policy for policy in grid if all(right_shown(some, policy) >= goal for some, goal in goals))

@@ -13,7 +13,7 @@ from demur.calibration.questions import LEVELS, Question, questions_by_level, un
 from demur.calibration.sample import Goal, LabelledReply, RatedReply
 from demur.calibration.sources import sample_of_answers
 from demur.core.errors import DataError
-from demur.core.messages import JsonObject
+from demur.core.messages import JsonObject, last_user_text
 from demur.datasets.answers import Answer
 from demur.datasets.judges.aliases import is_echo
 from demur.datasets.judges.base import Verdict, claims_among
@@ -47,7 +47,13 @@ async def calibrate_by_quiz(runner: Runner, limit: int | None, goal: Goal) -> Pr
     # Demur's system prompt only keeps the answers short. One that the user gave is their traffic's.
     system = sample.traffic.system if runner.prompting.system else None
     traffic = sample.traffic.model_copy(update={"system": system, "own_questions": True})
-    profile = await calibrate([replace(sample, traffic=traffic)], goal)
+    levels = {each.question: each.level for own in questions_by_level().values() for each in own}
+    tuning = [
+        replace(reply, level=levels[last_user_text(reply.transcript.plan.request.messages)])
+        for reply in sample.tuning
+        if reply.transcript
+    ]
+    profile = await calibrate([replace(sample, traffic=traffic, tuning=tuning)], goal)
 
     # Things that do not exist are only counted. All wrong and oddly named, they would teach a fit that
     # a rare name is a wrong one.
@@ -64,7 +70,7 @@ async def calibrate_by_quiz(runner: Runner, limit: int | None, goal: Goal) -> Pr
                 "wrong": _withheld(real, "wrong", policy),
                 "unreal": _withheld(invented, "wrong", policy),
             }
-            for policy in _alternatives(profile.policy, real, goal.keep)
+            for policy in _alternatives(profile.policy, real)
         ],
     }
     return profile
@@ -134,10 +140,10 @@ def _made_up(answer: Answer) -> LabelledReply | None:
     return LabelledReply(answer.transcript, {at: "wrong"})
 
 
-def _alternatives(chosen: ProfilePolicy, replies: Sequence[RatedReply], kept: float) -> list[ProfilePolicy]:
+def _alternatives(chosen: ProfilePolicy, replies: Sequence[RatedReply]) -> list[ProfilePolicy]:
     """The chosen policy among stricter and looser ones, loosest first."""
     margins = [margin for reply in replies for margin, is_right in reply.margins(chosen.k) if is_right]
-    lost = [1 - share for share in _KEPT_SHARES if share != kept]
+    lost = [1 - share for share in _KEPT_SHARES]
     levels = np.quantile(margins, lost).tolist() if margins else []
     # With the digits that are printed, so that --threshold gives what a row shows.
     others = {float(f"{level:.3g}") for level in levels} - {float(f"{chosen.threshold:.3g}")}

@@ -11,6 +11,7 @@ from functools import cache
 
 from demur.core.files import read_stored, shipped_folder
 from demur.policy.decision import Rating
+from demur.policy.policy import with_odds_times
 from demur.policy.profile import Linear
 from demur.signals.base import Assessment, Signal
 from demur.signals.logprob import TOP_LOGPROBS, TokenDoubts
@@ -18,9 +19,10 @@ from demur.text.claims import Claim
 from demur.text.spans import SpanKind
 
 LONG_FEATURES = ("spread", "doubt_so_far", "numbers", "value_doubt", "tokens", "is_first")
-_LEAST_WORDS = 6
 _MAX_DOUBT = 10.0  # so that no one token outweighs all else
+_LEAST_WORDS = 6
 _BY_ITSELF = 0.05  # under this confidence, a fact is doubtful whatever its sentence's is
+_SHARE_OF_DOUBT = 0.25  # of the most doubted span's, under which another is no suspect
 _BLAMED = 3  # spans at most, and one for every two that the sentence has
 
 
@@ -41,7 +43,7 @@ class LongAnswerReader:
         """None for a claim that these weights are not for: a short answer, a step of a sum, or code."""
         if not (claim.is_prose and claim.spans and claim.tokens):
             return None
-        doubts, tokens = TokenDoubts(claim), [placed.token for placed in claim.tokens]
+        tokens = [placed.token for placed in claim.tokens]
         self._doubt_sum -= sum(max(token.logprob, -_MAX_DOUBT) for token in tokens) / len(tokens)
         self._count += 1
         self._calculates |= "=" in claim.fragment.text
@@ -54,9 +56,10 @@ class LongAnswerReader:
             for span in claim.spans
             if span.kind in (SpanKind.NAME, SpanKind.NUMBER) and any(map(claim.is_new, span.words))
         ]
+        doubts = TokenDoubts(claim)
+        inside = sum([math.exp(logprob) for rivals in listed for _, logprob in rivals]) / len(listed)
         return {
-            "spread": 1
-            - sum([math.exp(rival.logprob) for rivals in listed for rival in rivals]) / len(listed),
+            "spread": 1 - inside,
             "doubt_so_far": self._doubt_sum / self._count,
             "numbers": math.log1p(sum(span.kind is SpanKind.NUMBER for span in values)),
             "value_doubt": math.log1p(sum(sum(doubts.raw(span)) for span in values)),
@@ -68,32 +71,40 @@ class LongAnswerReader:
 class WithLongAnswers:
     """A free signal, whose ratings of a long answer's sentences give way to those of the shipped weights."""
 
-    def __init__(self, signal: Signal) -> None:
+    def __init__(self, signal: Signal, even_odds: float = 0.5) -> None:
+        """`even_odds` is the confidence, on the signal's scale, of a sentence as likely wrong as right."""
         self._signal = signal
+        self._odds = even_odds / (1 - even_odds)
         self._reader = LongAnswerReader()
 
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
         found = await self._signal.assess(claims, reasoned)
         ratings = []
         for claim, own in zip(claims, found.ratings, strict=True):
-            features = self._reader.features(claim)
-            ratings.append(
-                blamed(claim, own, shipped_long_weights().probability(features)) if features and own else own
-            )
+            if (features := self._reader.features(claim)) and own:
+                own = blamed(
+                    claim, own, with_odds_times(shipped_long_weights().probability(features), self._odds)
+                )
+            ratings.append(own)
         return replace(found, ratings=ratings)
 
 
 def blamed(claim: Claim, own: Sequence[Rating], confidence: float) -> list[Rating]:
     """The sentence's doubt goes to its least likely phrases together, since it is seldom only one."""
     ranked, facts = sorted(own, key=lambda rating: rating.confidence), claim.facts()
-    count = min(_BLAMED, (len(ranked) + 1) // 2)
-    blamed = [
+    most = ranked[: min(_BLAMED, (len(ranked) + 1) // 2)]
+    suspects = [each.span for each in most if each.confidence <= ranked[0].confidence ** _SHARE_OF_DOUBT]
+    at_fault = [span for span in suspects if span in facts or any(word.is_opaque for word in span.words)]
+    ratings = [
         each.at(
             min(
-                confidence if at < count else max(confidence, each.confidence, 0.5),
+                confidence if each.span in at_fault else max(confidence, each.confidence, 0.5),
                 each.confidence if each.confidence < _BY_ITSELF and each.span in facts else 1,
             )
         )
-        for at, each in enumerate(ranked)
+        for each in own
     ]
-    return sorted(blamed, key=lambda rating: rating.span.start)
+    if not at_fault:  # markers on scattered everyday words would leave a riddle
+        words = sorted((word for span in suspects for word in span.words), key=lambda word: word.start)
+        ratings.append(Rating(claim.stretch(words), confidence))
+    return ratings

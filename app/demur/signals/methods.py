@@ -121,7 +121,7 @@ def open_signal(name: MethodName, inputs: SignalInputs) -> Signal:
     own, profile = _of_method(name, inputs), inputs.profile if METHODS[name].needs_profile else None
     threshold = profile.policy.threshold if profile else METHODS[name].threshold or DEFAULT_DIAL
     if name == "logprob" or (profile and profile.kind == "memory" and profile.later_sentences == "shipped"):
-        own = WithLongAnswers(own) if inputs.states_facts else own
+        own = WithLongAnswers(own, 0.5 if profile else threshold) if inputs.states_facts else own
     if profile and profile.kind == "fields":
         prose = METHODS["support" if inputs.sources else "logprob"]
         assert prose.threshold

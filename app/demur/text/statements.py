@@ -7,7 +7,7 @@ about where it does not say so itself: its heading, its row and column, or its k
 import json
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -154,7 +154,9 @@ class StatementIndex:
     def rarity(self, root: str) -> float:
         """How much a word tells statements apart. One that none has tells the most."""
         if not (rarity := self._rarities.get(root)):
-            rarity = self._rarities[root] = math.log(1 + len(self.statements) / len(self._by_root.get(root) or [0]))
+            rarity = self._rarities[root] = math.log(
+                1 + len(self.statements) / len(self._by_root.get(root) or [0])
+            )
         return rarity
 
     def holding(self, root: str) -> list[int]:

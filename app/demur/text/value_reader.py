@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, lru_cache
-from itertools import product
 from typing import TypeVar
 from unicodedata import numeric
 

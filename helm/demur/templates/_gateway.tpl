@@ -76,8 +76,8 @@ volumeMounts:
   {{- end }}
   {{- if .Values.audit.enabled }}
   - { name: audit, mountPath: /audit }
-  - { name: tmp, mountPath: /tmp }
   {{- end }}
+  - { name: tmp, mountPath: /tmp }
 {{- end }}
 
 {{- define "demur.volumes" -}}
@@ -98,8 +98,8 @@ volumeMounts:
 {{- if .Values.audit.enabled }}
 - name: audit
   persistentVolumeClaim: { claimName: {{ .Values.audit.existingClaim | default (include "demur.audit.name" .) | quote }} }
-# An .xlsx sheet is put together here.
+{{- end }}
+# For the sockets between workers, and for putting an .xlsx sheet together.
 - name: tmp
   emptyDir: { medium: Memory }
-{{- end }}
 {{- end }}
