@@ -21,7 +21,7 @@ AT_ONCE = 16
 ROUNDS = 10
 MAX_GROWTH_MB = 5  # over the second half, when caches are full
 IDLE_TIMEOUT = 2
-METHODS = ("logprob", "logprob", "logprob", "taa", "p_true", "consistency", "grounding")
+METHODS = ("logprob", "logprob", "logprob", "taa", "p_true", "consistency", "grounding", "support")
 ENGINE_FAULTS = ("refuses", "hangs", "fails", "breaks off", "omits logprobs")  # see tests/fuzz/engine.py
 CLIENT_FAULTS = ("bad JSON", "bad field", "unknown model", "too large", "half a body", "leaves")
 
@@ -40,8 +40,13 @@ def request(draw: random.Random, method: str, *, shadow: bool) -> tuple[str, Jso
         "responses": {"input": turns},
     }
     route = draw.choice(("chat/completions", *dialects))
-    action = None if shadow else draw.choice(("mask", "mask", "cut", "drop"))
+    action = None if shadow else draw.choice(("mask", "mask", "cut", "drop", "replace", "escalate"))
     policy = {"method": method, "action": action, "passages": [f"It is about {word}."]}
+    if method == "support" and draw.random() < 0.5:
+        given = {"messages": turns, "reply": "It is by Jack Kerouac."}
+        return "/v1/check", given | {"abstention": policy | {"action": "mask"}}
+    if method == "support" and route == "chat/completions":
+        dialects[route] |= {"response_format": {"type": "json_object"}}
     return f"/v1/{route}", dialects[route] | {"stream": draw.random() < 0.5, "abstention": policy}
 
 
@@ -85,7 +90,12 @@ def main(requests: int = 20_000, audit: bool = True, shadow: bool = False) -> No
     outcomes: Counter[str] = Counter()
     rows, step = [], requests // ROUNDS
     print("requests  MB  sockets  tasks")
-    with rig(cpu_seconds=3600, audit=audit, shadow=shadow, idle_timeout=IDLE_TIMEOUT) as gateway:
+    settings = {
+        "shadow": shadow,
+        "idle_timeout": IDLE_TIMEOUT,
+        "fallback_model": "tuned",
+    }  # which always fails
+    with rig(cpu_seconds=3600, audit=audit, **settings) as gateway:
         for sent in range(0, requests, step):
             outcomes += asyncio.run(send_all(gateway, range(sent, sent + step), shadow=shadow))
             time.sleep(6)  # until idle connections to the engine have expired,

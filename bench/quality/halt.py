@@ -52,7 +52,9 @@ async def served(
         guard = Guard(engines, settings)
 
         async def reply(row: JsonObject, model: str, policy: PolicyChanges) -> Transcript:
-            request = request_for(Row(place="", **row), PromptOptions(model, max_tokens=max_tokens), {}, guard.prompts)
+            request = request_for(
+                Row(place="", **row), PromptOptions(model, max_tokens=max_tokens), {}, guard.prompts
+            )
             transcripts: list[Transcript] = []
             # With the check's rivals, every policy makes the same request to the cache.
             request = replace(request, abstention=policy, top_logprobs=5)
@@ -107,7 +109,9 @@ def biographies(
     rows, base_right = lines(file)[:limit], 0
     labels = json.loads(LABELS.read_bytes())
     for name, replies in asyncio.run(served(rows, BASE | sides_at(threshold), adapter, 112)).items():
-        claims = [(row["question"], text) for row, each in zip(rows, replies, strict=True) for text in shown(each)]
+        claims = [
+            (row["question"], text) for row, each in zip(rows, replies, strict=True) for text in shown(each)
+        ]
         for question, text in (claim for claim in claims if claim[1] not in labels.get(claim[0], {})):
             print(json.dumps({"question": question, "sentence": text}))
         found = [labels.get(question, {}).get(text) for question, text in claims]
@@ -116,7 +120,9 @@ def biographies(
 
 
 @app.command()
-def chat(system: str | None = None, adapter: Path | None = None, threshold: list[float] | None = None) -> None:
+def chat(
+    system: str | None = None, adapter: Path | None = None, threshold: list[float] | None = None
+) -> None:
     """How often it abstains where there is nothing to get wrong."""
     prompts = (HERE / "prompts_not_factual.txt").read_text(encoding="utf-8").splitlines()
     rows = [{"question": prompt, "system": system} for prompt in prompts]

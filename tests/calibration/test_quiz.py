@@ -169,3 +169,20 @@ def test_computed_answers_are_true():
 )
 def test_a_denial_is_no_made_up_answer(reply, refuses):
     assert is_refusal(reply) == refuses
+
+
+def test_the_threshold_keeps_its_share_of_the_hard_right_answers_too(calibrate, vllm):
+    known = {each.question: each for each in REAL}
+
+    def surer_of_easy_ones(body):
+        asked = known.get(body["messages"][-1]["content"])
+        if not asked or (asked.level > 2 and asked.draw % 4):
+            return stream_of(f"It is {{Ostrava:0.{len(str(body)) % 30 + 10}}}.")
+        first, *rest = asked.answer[0].split()
+        probability = (0.9 if asked.level <= 2 else 0.3) + asked.draw % 97 / 1000
+        return stream_of(" ".join([f"It is {{{first}:{probability:.3f}}}", *rest]) + ".")
+
+    vllm.reply = surer_of_easy_ones
+    calibrate("--limit", "500")
+    lost = own_row(written())["right"]
+    assert lost["withheld"] / lost["of"] < 0.15  # since none of the easy ones is

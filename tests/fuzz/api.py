@@ -1,4 +1,4 @@
-"""schemathesis on the three dialects, with an OpenAPI document made from their request models.
+"""schemathesis on the three dialects and /v1/check, with an OpenAPI document made from their request models.
 
 PYTHONPATH=tests python -m fuzz.api [SECONDS]
 """
@@ -28,6 +28,7 @@ DIALECTS = {
     "/chat/completions": (ChatRequest, {"messages": [TURN]}),
     "/completions": (CompletionsRequest, {"prompt": QUESTION}),
     "/responses": (ResponsesRequest, {"input": [TURN]}),
+    "/check": (ChatRequest, {"messages": [TURN], "reply": "It is by Jack Kerouac."}),
 }
 UNREAD = """stop tools tool_choice structured_outputs chat_template_kwargs logit_bias seed top_p user
     safety_identifier max_tokens max_completion_tokens continue_final_message include_reasoning bad_words
@@ -45,7 +46,7 @@ ODD_TURN = st.fixed_dictionaries(
         "tool_calls": ODD,
     },
 )
-METHODS = st.sampled_from(["logprob", "taa", "p_true", "consistency", "grounding"])
+METHODS = st.sampled_from(["logprob", "taa", "p_true", "consistency", "grounding", "support"])
 
 
 def document():
@@ -98,7 +99,7 @@ def main(seconds):
     with (
         tempfile.TemporaryDirectory() as folder,
         running(stand_in()) as engine,
-        gateway(Settings(upstream=f"{engine}/v1")) as plain,
+        gateway(Settings(upstream=f"{engine}/v1", fallback_model="tuned")) as plain,
         gateway(Settings(upstream=f"{engine}/v1", audit=f"{folder}/a")) as audited,
         gateway(Settings(upstream=f"{engine}/v1", audit=f"{folder}/b", shadow=True)) as shadowed,
     ):
@@ -112,7 +113,11 @@ def main(seconds):
                 assert response.status_code < 500, response.text
                 assert "internal_error" not in response.text
                 if "Kerouac" in response.text:
-                    is_reported = '"skipped"' in response.text or '"annotate"' in response.text
+                    is_reported = (
+                        '"skipped"' in response.text
+                        or '"annotate"' in response.text
+                        or '"flag"' in response.text
+                    )
                     assert is_reported or case.body["abstention"]["threshold"] < 0.5
 
         deadline = time.monotonic() + seconds

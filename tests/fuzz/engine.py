@@ -14,6 +14,7 @@ from support.script import STONER, yes_with
 from support.servers import HANG, FakeVllm, chunk, ending, event, text_chunks
 
 _BEGUN = text_chunks(STONER)[:-1]  # with the name, and without the full stop that would have it checked
+_AS_JSON = '{"author": "Jack {Kerouac:0.001}"}'
 FAULTS = {
     "refuses": JSONResponse({"error": {"message": "Busy."}}, 503),
     "hangs": [*_BEGUN, HANG],
@@ -27,6 +28,10 @@ def answer(body):
     """Every method doubts the name in the reply."""
     if fault := FAULTS.get(str(body.get("user"))):
         return fault
+    if body["model"] == "tuned":  # a fallback that fails
+        return FAULTS["fails"]
+    if body.get("response_format") == {"type": "json_object"}:
+        return [*text_chunks(_AS_JSON), *ending()]
     if body.get("top_logprobs") == 20 and body.get("max_tokens") == 1 and "Say Yes or No" in str(body):
         return [chunk({"content": "Yes"}, yes_with(0.01)[0].tokens), *ending()]
     pattern = str(body.get("structured_outputs"))

@@ -1,6 +1,6 @@
-"""atheris on what an engine sends: its stream, a reply's Markdown, and a model's stated ratings.
+"""atheris on what an engine sends: its stream, a reply's Markdown, values and JSON, and stated ratings.
 
-PYTHONPATH=tests python -m fuzz.replies stream|markdown|ratings -max_total_time=60
+PYTHONPATH=tests python -m fuzz.replies stream|markdown|values|json|ratings -max_total_time=60
 """
 
 import asyncio
@@ -21,7 +21,12 @@ with atheris.instrument_imports(include=["demur"]):
     from demur.guard.guard import Guard, collect
     from demur.signals.taa import read_ratings, read_uncertainty
     from demur.text.fragments import MAX_FRAGMENT, Splitter
+    from demur.text.json_leaves import JsonSplitter
     from demur.text.markdown import BlockKind
+    from demur.text.phrases import canonical
+    from demur.text.tokens import Token
+    from demur.text.value_reader import read_values
+    from demur.text.words import read_words
 
 from support.script import QUESTION, STONER, ScriptedEngine, delta, request_for, text_of, tokens_of
 from support.servers import FakeVllm, chat_body, chunk, ending, running, text_chunks
@@ -35,6 +40,12 @@ MARKDOWN = [
     *[" the", " not", "Yes", " of", " 12 km", " It is by", " word"],
     *[" {Kerouac:0.01}", " Kerouac", " {1957:0.01}", " 1957"],
 ]
+VALUES = [
+    *"0 1 7 12 31 59 2019 000 ½ ² ٣ 三 万 年 月 時 $ € % ° + - – / : . , ( ) ' k m th st v T am p.m. h Uhr".split(),
+    *[" ", "\u00a0", " of ", " to ", " and a half ", "March", " May", " Monday", " km", " hours", " minutes"],
+    *[" million", " twenty", "-first", " half a", " dozen", "USD", "ORD-", "9" * 30],
+]
+JSON = [*'{}[],:"\\ \n', *r'\" \n \ud83d \u00e9 true null -1.5e3 1957 "a" "Kerouac" "year": {"a":'.split()]
 RATINGS = ["Confidence: ", "Uncertainty: ", "100", "7", "%", "\n", "*", "{", "}", '"confidence_1":', ","]
 
 
@@ -122,6 +133,43 @@ def markdown():
     return run
 
 
+def values():
+    def run(data):
+        language, text = data.PickValueInList(["en", "de", "fr", "ru", "zh"]), mixed(data, VALUES)
+        found = read_values(text, language)
+        edges = [0, *(edge for value in found for edge in (value.start, value.end)), len(text)]
+        assert edges == sorted(edges), repr(text)
+        assert all(value.start < value.end and value.needs() & value.states() for value in found), repr(text)
+        assert all(text[word.start : word.end] == word.text for word in read_words(text, language))
+        canonical(text, language)
+
+    return run
+
+
+def fields():
+    """However JSON is cut, it is read alike, and what parsed before its check parses after."""
+    engine = ScriptedEngine()
+    guard = Guard(Engines(engine), Settings(on_failure="pass"))
+    request = request_for(params={"response_format": {"type": "json_object"}})
+
+    def run(data):
+        step, text = data.ConsumeIntInRange(1, 9), mixed(data, JSON)
+        cuts, splitter = [text[at : at + step] for at in range(0, len(text), step)], JsonSplitter()
+        pieces = [piece for cut in cuts for piece in splitter.feed(cut)] + splitter.feed("", flush=True)
+        assert pieces == JsonSplitter().feed(text, flush=True), repr(text)
+        assert "".join(piece.text for piece in pieces) == text
+        steps = [delta(cut, [Token(cut, -5.0 * (at % 2) - 0.01)]) for at, cut in enumerate(cuts)]
+        engine.script = [*steps, delta(finish_reason="stop")]
+        released = LOOP.run_until_complete(collect(guard.reply(request)))[0][0].delta.text
+        try:
+            json.loads(text)
+        except ValueError:
+            return
+        json.loads(released)
+
+    return run
+
+
 def ratings():
     def run(data):
         count, text = data.ConsumeIntInRange(1, 3), mixed(data, RATINGS)
@@ -136,9 +184,9 @@ def ratings():
 
 
 if __name__ == "__main__":
-    target = {"stream": stream, "markdown": markdown, "ratings": ratings}[sys.argv.pop(1)]()
+    target = {"stream": stream, "markdown": markdown, "values": values, "json": fields, "ratings": ratings}[
+        sys.argv.pop(1)
+    ]()
     flags = ["-timeout=10", "-len_control=0", "-max_len=100"]
-    atheris.ModelSnapshot(
-        [sys.argv[0], *flags, *sys.argv[1:]], lambda raw: target(atheris.FuzzedDataProvider(raw))
-    )
+    atheris.Setup([sys.argv[0], *flags, *sys.argv[1:]], lambda raw: target(atheris.FuzzedDataProvider(raw)))
     atheris.Fuzz()

@@ -238,3 +238,8 @@ def test_a_reply_that_breaks_off_is_checked_to_its_end():
     assert extracted(
         f'{{"total": 1200.5, "iban": "{IBAN}', shaped(iban={"type": "string"})
     ).delta.text.endswith('"[Uncertain]')
+
+
+@pytest.mark.parametrize(("key", "shown"), [("iban", "[Uncertain]"), ("country", "EC")])
+def test_two_capitals_stand_for_a_name_only_under_a_key_that_takes_a_code(key, shown):
+    assert json.loads(extracted(json.dumps({key: "EC"})).delta.text) == {key: shown}

@@ -225,7 +225,8 @@ def _keeping(share: float, replies: Sequence[RatedReply], grid: Sequence[Profile
 
     # Right answers to easy questions are so sure that, kept alone, they would make up the share.
     levels = (
-        [each for each in replies if each.labelled.level == level] for level in {each.labelled.level for each in replies}
+        [each for each in replies if each.labelled.level == level]
+        for level in {each.labelled.level for each in replies}
     )
     groups = [replies, *(some for some in levels if right_shown(some, grid[-1]) >= _FEWEST_RIGHT)]
     goals = [(some, wanted(some)) for some in groups]

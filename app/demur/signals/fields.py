@@ -12,6 +12,7 @@ from functools import cache
 from itertools import combinations
 from statistics import fmean
 
+from babel.numbers import is_currency
 from pydantic import TypeAdapter
 
 from demur.core.errors import CheckError
@@ -82,7 +83,13 @@ _FOR_AN_AGENT = [
 ]  # as in ReAct
 _RESTATES = re.compile(r"(?i)title|tags?$|summar")  # whose values must be the text's
 _UNNAMED = 6  # the power to which such an option's share is raised
-_CODE = re.compile(r"[A-Z]{2,3}|[a-z]{2}(?:-[A-Z]{2})?")  # of a currency, a country or a language
+_CODE = re.compile(r"[A-Z]{2,3}|[a-z]{2}(?:-[A-Z]{2})?")  # which stands for a name that the request may have
+_CODED = re.compile(
+    r"""curren | countr | nation | state | provinc | region | lang | locale | code | iso | airport | iata
+        | origin | destin | depart | arriv | city | location | from | to$ | source | target | symbol | ticker
+        | unit | zone | size""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 @cache
@@ -168,7 +175,10 @@ class FieldSignal:
         words = claim.value.words if claim.value else ()
         names = [each.text for each in words if each.text.istitle() and not english_role(each.text.lower())]
         has_new_name = any(root not in index for name in names for root in roots_in(name, index.language))
-        is_code = bool(_CODE.fullmatch(text))
+        is_code = bool(_CODE.fullmatch(text) and (_CODED.search(leaf.key) or is_currency(text)))
+        has_new_name |= (
+            bool(_CODE.fullmatch(text)) and text.isupper() and not is_code and plain not in request.described
+        )
         has_other_key = any(key != leaf.key for key in self._keys.setdefault(plain, set()))
         features = {
             "is_verbatim": is_verbatim,
