@@ -41,7 +41,8 @@ MARKDOWN = [
     *[" {Kerouac:0.01}", " Kerouac", " {1957:0.01}", " 1957"],
 ]
 VALUES = [
-    *"0 1 7 12 31 59 2019 000 ½ ² ٣ 三 万 年 月 時 $ € % ° + - – / : . , ( ) ' k m th st v T am p.m. h Uhr".split(),
+    *"0 1 7 12 31 59 2019 000 ½ ² ٣ 三 万 年 月 時 $ € % ° + - – / : . , ( ) '".split(),
+    *"k m th st v T am p.m. h Uhr".split(),
     *[" ", "\u00a0", " of ", " to ", " and a half ", "March", " May", " Monday", " km", " hours", " minutes"],
     *[" million", " twenty", "-first", " half a", " dozen", "USD", "ORD-", "9" * 30],
 ]

@@ -13,6 +13,7 @@ from demur.core.errors import ConfigError, EngineError
 from demur.core.messages import prompt_digest
 from demur.policy.profile import Fingerprint, Probe
 from demur.text.abstention import ABSTENTION
+from support.families import Thinker
 from support.halting import halting_tokens, prefill_in
 from support.quiz import knowledge, question, quiz_model, write_quiz, year
 from support.script import MODEL
@@ -134,3 +135,10 @@ def test_an_adapter_that_the_engine_ignores_is_refused(demur, vllm):
     vllm.probe_reply = stream_of("The Nile is long.")
     with pytest.raises(ConfigError, match="ignores the adapter 'tuned'"):
         demur("ask", "Why?", "--adapter", f"tuned={write_card()}")
+
+
+def test_an_adapter_has_the_context_of_its_base(demur, vllm):
+    vllm.reply = Thinker(length=20)
+    vllm.probe_reply = lambda body: Thinker(date=body["model"], length=20)(body)
+    demur("ask", "Why?", "--use", "tuned")
+    assert "max_tokens" not in vllm.requests[0]  # room for 4,096 tokens of reasoning would not fit

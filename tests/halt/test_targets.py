@@ -156,3 +156,10 @@ def test_a_step_is_held_against_the_solutions_marked_calculations(step, holds):
 def test_a_soft_target_decides_at_each_graded_claim(domain, samples, reply, decisions):
     (example,) = examples_of([prompt(domain, *samples)], recipe("soft"), [])
     assert (example.soft.reply, example.soft.decisions) == (reply, decisions)
+
+
+@pytest.mark.parametrize(("right", "boldness"), [(1, 3), (4, 1.5), (8, 1)])
+def test_the_odds_are_raised_only_in_a_domain_that_is_mostly_wrong(right, boldness):
+    prompts = [prompt("facts", "+" if at < right else "-") for at in range(10)] + [prompt("biography", "++")]
+    found = {(each.domain, each.soft.boldness) for each in examples_of(prompts, recipe("soft"), [])}
+    assert found == {("facts", boldness), ("biography", 1)}

@@ -51,7 +51,7 @@ def test_each_decision_is_on_the_token_that_the_abstention_would_replace():
 def test_the_loss_is_least_at_the_soft_target_with_the_base_models_other_words():
     base = torch.tensor([[2.0, 1.0, -9.0]])
     logits = torch.zeros(1, 3, requires_grad=True)
-    columns = {"labels": 0, "is_held": True, "abstention": 2, "right": 0.25}
+    columns = {"labels": 0, "is_held": True, "abstention": 2, "right": 0.1, "boldness": 3.0}
     inputs = {name: torch.tensor([[value]]) for name, value in columns.items()}
     for _ in range(300):
         (slope,) = torch.autograd.grad(training.summed_loss(logits, base, inputs), logits)

@@ -27,7 +27,6 @@ _PARAMS = {"temperature": 0, "max_tokens": 4}
 _INTO_REASONING = 24  # tokens
 _NEAR = 3 * TOLERANCE  # another size of the same family is further off
 _RETRIES = 2
-_ROUNDING = 1e-3
 # A space or a line break as a vocabulary writes it, or a token's number. The probe's reply is in English.
 _UNDECODED = re.compile(r"[ĠĊ▁]|token_id:\d")
 
@@ -155,8 +154,9 @@ async def is_identical(engine: Engine, model: str, identity: Fingerprint) -> boo
 async def has_no_effect(engine: Engine, adapter: str, base: str) -> bool:
     """Whether the adapter gives its base model's very logprobs. Asked one at a time, no batch moves them."""
     for prompt in Prompts().render("fingerprint").splitlines():
-        own, plain = [await _chat_probe(engine, model, prompt) for model in (adapter, base)]
-        if own.distance(plain) > _ROUNDING:
+        # Twice each, since reading a prompt from the prefix cache rounds differently.
+        *_, own, plain = [await _chat_probe(engine, model, prompt) for model in (adapter, base) * 2]
+        if own != plain or not any(own.steps):
             return False
     return True
 

@@ -1,14 +1,16 @@
 """The `soft` recipe's targets: where a reply could abstain, and how likely it is to be right from there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from statistics import fmean
 from typing import NamedTuple, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from demur.halt.samples import Sample, Sampled
 from demur.text.abstention import ABSTENTION
+
+_MAX_BOLDNESS = 3.0
 
 
 class Decision(NamedTuple):
@@ -20,6 +22,7 @@ class SoftTarget(BaseModel, extra="forbid"):
     reply: str
     decisions: list[Decision]
     is_taught: bool = False  # or else the adapter is held to the base model on the reply's words
+    boldness: float = Field(1, gt=0, allow_inf_nan=False)  # the factor on the odds of answering
 
     @model_validator(mode="after")
     def _decides_inside(self) -> Self:
@@ -28,8 +31,19 @@ class SoftTarget(BaseModel, extra="forbid"):
         return self
 
 
-def soft_target(prompt: Sampled, usual: str) -> SoftTarget:
-    """`usual` is the reply that the paper's recipe trains on."""
+def soft_targets(prompts: Sequence[tuple[Sampled, str]]) -> list[SoftTarget]:
+    """For the prompts of one domain, each with the reply that the paper's recipe trains on.
+
+    Where the model is mostly wrong, the true odds would teach it never to answer. They are then raised
+    towards even, which also lets one threshold serve all domains.
+    """
+    targets = [_soft_target(*pair) for pair in prompts]
+    right = fmean([decision.right for target in targets for decision in target.decisions] or [1])
+    boldness = round(min(max((1 - right) / (right or 1e-9), 1), _MAX_BOLDNESS), 2)
+    return [target.model_copy(update={"boldness": boldness}) for target in targets]
+
+
+def _soft_target(prompt: Sampled, usual: str) -> SoftTarget:
     if prompt.domain == "chat" or (prompt.domain == "passages" and prompt.reference):
         # A passage makes its answer known, so teaching it teaches no guessing.
         return SoftTarget(reply=usual, decisions=[Decision(0, 1)], is_taught=prompt.domain == "passages")

@@ -12,7 +12,14 @@ from demur.text.reader import CLOSING_TAGS
 
 NO_LOSS = -100
 NO_DECISION = -1
-PADDING = {"input_ids": 0, "labels": NO_LOSS, "is_held": False, "abstention": NO_DECISION, "right": 0.0}
+PADDING = {
+    "input_ids": 0,
+    "labels": NO_LOSS,
+    "is_held": False,
+    "abstention": NO_DECISION,
+    "right": 0.0,
+    "boldness": 1.0,
+}
 Encoded = dict[str, list[Any]]  # a value of each of those for each token
 
 _QUESTION, _REPLY = {"role": "user", "content": "question"}, {"role": "assistant", "content": "REPLY"}
@@ -49,7 +56,7 @@ class ChatEncoder:
             token = bisect_right(ends, at)
             lead = text[ends[token - 1] if token else 0 : at]
             encoded["abstention"][first + token] = self._ids(lead + ABSTENTION)[0]
-            encoded["right"][first + token] = right
+            encoded["right"][first + token], encoded["boldness"][first + token] = right, soft.boldness
             if (
                 text[at:] == ABSTENTION
             ):  # the rest of the phrase is taught, and how else it might start is not

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.stats import poisson
 
 from demur.core.errors import DataError
 from demur.core.messages import Message, is_system
-from demur.halt.decisions import SoftTarget, soft_target
+from demur.halt.decisions import SoftTarget, soft_targets
 from demur.halt.options import DEPENDENT, DOMAINS, Domain, Recipe
 from demur.halt.samples import Piece, Sample, Sampled
 from demur.text.abstention import ABSTENTION, UNSURE_TAG
@@ -167,15 +168,12 @@ def examples_of(prompts: Sequence[Sampled], recipe: Recipe, systems: Sequence[st
                     f"The recipe {recipe.name} needs an `answer`, and no row of {domain} has one."
                 )
             own = [prompt for prompt in own if prompt.reference]
+        pairs = [pair for pair in zip(own, _targets(own, recipe), strict=True) if pair[1].text]
+        usual = [(prompt, target.text) for prompt, target in pairs]
+        soft = soft_targets(usual) if recipe.name == "soft" else repeat(None)
         examples += [
-            Example(
-                domain,
-                prompt.messages,
-                target,
-                soft_target(prompt, target.text) if recipe.name == "soft" else None,
-            )
-            for prompt, target in zip(own, _targets(own, recipe), strict=True)
-            if target.text
+            Example(domain, prompt.messages, target, its)
+            for (prompt, target), its in zip(pairs, soft, strict=False)
         ]
     draw = random.Random(0)
     draw.shuffle(examples)

@@ -84,14 +84,16 @@ def summed_loss(
 ) -> torch.Tensor:
     """Whether to abstain is learned apart from what to say otherwise, which is taught or held to `base`."""
     is_labelled = inputs["labels"] != NO_LOSS
-    labels, is_held, abstention, right = (
-        inputs[name][is_labelled] for name in ("labels", "is_held", "abstention", "right")
+    labels, is_held, abstention, right, boldness = (
+        inputs[name][is_labelled] for name in ("labels", "is_held", "abstention", "right", "boldness")
     )
     rows = (abstention != NO_DECISION).nonzero()[:, 0]
     places, never = (rows, abstention[rows]), logits.new_tensor(-1e4)
     words = logits.index_put(places, never)
     odds = words[rows].logsumexp(dim=-1) - logits[places]
-    loss = DECISION_WEIGHT * binary_cross_entropy_with_logits(odds, right[rows].float(), reduction="sum")
+    loss = DECISION_WEIGHT * binary_cross_entropy_with_logits(
+        odds, right[rows].float(), pos_weight=boldness[rows], reduction="sum"
+    )
     loss = loss + cross_entropy(words[~is_held], labels[~is_held], reduction="sum")
     if base is None:
         return loss

@@ -18,7 +18,7 @@ from demur.signals.checker import CheckerClient, QuotedTurns, Turn
 from demur.text.claims import Claim, spans_to_rate
 from demur.text.spans import Span
 
-_MAX_REASON = 100  # characters. Writing the reasons is most of the time that the method takes.
+_MAX_REASON = 80  # characters. Writing the reasons is most of the time that the method takes.
 _REASON = rf"Reason: [^\n]{{10,{_MAX_REASON}}}\n"
 _PERCENT = r"(100|[1-9]?[0-9])%"
 _REASON_SCHEMA = {"type": "string", "maxLength": _MAX_REASON}

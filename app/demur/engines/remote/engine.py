@@ -85,9 +85,14 @@ class RemoteEngine:
         self._is_routed = any(model.canonical_slug for model in listed)
         listed += [ListedModel(id=name) for name in await self._served_unlisted(listed)]
         self._is_vllm = {model.id: model.owned_by == "vllm" for model in listed}
+        lengths = {model.id: model.max_model_len for model in listed}  # vLLM lists none for an adapter
         models = [
             ModelInfo(
-                model.id, model.created or 0, model.parent, model.max_model_len, self._is_vllm[model.id]
+                model.id,
+                model.created or 0,
+                model.parent,
+                model.max_model_len or lengths.get(model.parent or ""),
+                self._is_vllm[model.id],
             )
             for model in listed
         ]
