@@ -53,6 +53,7 @@ FAULTS = {
         "check_failed",
     ),
     "constant": (with_tokens(lambda token: [replace(token, logprob=0, rivals=())]), "check_failed"),
+    "huge": (with_tokens(lambda token: [replace(token, logprob=1e308)]), "check_failed"),
     "NaN": (with_tokens(lambda token: [replace(token, logprob=math.nan)]), "check_failed"),
     "out of step": (
         [

@@ -30,8 +30,6 @@ def answer(body):
         return fault
     if body["model"] == "tuned":  # a fallback that fails
         return FAULTS["fails"]
-    if body.get("response_format") == {"type": "json_object"}:
-        return [*text_chunks(_AS_JSON), *ending()]
     if body.get("top_logprobs") == 20 and body.get("max_tokens") == 1 and "Say Yes or No" in str(body):
         return [chunk({"content": "Yes"}, yes_with(0.01)[0].tokens), *ending()]
     pattern = str(body.get("structured_outputs"))
@@ -39,6 +37,7 @@ def answer(body):
         stated = "Confidence: 1%\n" * len(re.findall("Confidence: ", pattern)) or "Uncertainty: 90%"
         return [chunk({"content": stated}), *ending()]
     script = "It is by Ann Tyler." if body.get("seed") == 104_729 else STONER  # the samples of `consistency`
+    script = _AS_JSON if body.get("response_format") == {"type": "json_object"} else script
     choices = range(body.get("n") or 1)
     steps = [step for index in choices for step in text_chunks(script, index)]
     return [*steps, *(chunk({}, finish_reason="stop", index=index) for index in choices[1:]), *ending()]

@@ -156,8 +156,9 @@ def fields():
     def run(data):
         step, text = data.ConsumeIntInRange(1, 9), mixed(data, JSON)
         cuts, splitter = [text[at : at + step] for at in range(0, len(text), step)], JsonSplitter()
-        pieces = [piece for cut in cuts for piece in splitter.feed(cut)] + splitter.feed("", flush=True)
-        assert pieces == JsonSplitter().feed(text, flush=True), repr(text)
+        pieces = [piece for cut in cuts for piece in splitter.feed(cut)]
+        pieces += splitter.feed("", flush=True)
+        assert pieces == list(JsonSplitter().feed(text, flush=True)), repr(text)
         assert "".join(piece.text for piece in pieces) == text
         steps = [delta(cut, [Token(cut, -5.0 * (at % 2) - 0.01)]) for at, cut in enumerate(cuts)]
         engine.script = [*steps, delta(finish_reason="stop")]

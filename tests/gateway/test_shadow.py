@@ -67,3 +67,9 @@ def test_check_tells_what_each_threshold_would_withhold_and_shows_text_only_on_r
         demur(capsys, "audit check record --threshold 0.5 --examples 9")[1].count("It is by [Uncertain].")
         == 2
     )
+
+
+def test_a_reply_whose_client_wants_logprobs_is_checked_and_recorded(configured):
+    with configured(shadow=True, audit=RECORD) as client:
+        assert client.chat.completions.create(**chat_body(logprobs=True)).choices[0].logprobs.content
+    assert records()[0].would_release.endswith("[Uncertain].")

@@ -243,3 +243,9 @@ def test_a_reply_that_breaks_off_is_checked_to_its_end():
 @pytest.mark.parametrize(("key", "shown"), [("iban", "[Uncertain]"), ("country", "EC")])
 def test_two_capitals_stand_for_a_name_only_under_a_key_that_takes_a_code(key, shown):
     assert json.loads(extracted(json.dumps({key: "EC"})).delta.text) == {key: shown}
+
+
+def test_a_very_long_number_is_one_leaf_however_it_is_cut():
+    text, splitter = '{"a": %s}' % ("7" * 900), JsonSplitter()
+    pieces = [piece for at in range(0, len(text), 5) for piece in splitter.feed(text[at : at + 5])]
+    assert [piece.leaf for piece in pieces if piece.leaf] == leaves_in(text)

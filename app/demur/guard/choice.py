@@ -60,6 +60,8 @@ def signal_for(transcript: Transcript, checker: CheckerClient | None = None) -> 
 
 async def check_again(transcript: Transcript, plan: Plan, open_signal: OpenSignal = signal_for) -> Transcript:
     """The same reply under the given plan. If its check fails, the new transcript has no report."""
+    if plan.request.top_logprobs is not None:  # no client reads them, and a transcript has not kept them
+        plan = replace(plan, request=replace(plan.request, top_logprobs=None))
     again = Transcript(plan, evidence=deepcopy(transcript.evidence))
     choice = ChoiceGuard(again, open_signal)
     try:

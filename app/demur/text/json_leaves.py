@@ -128,8 +128,9 @@ class JsonSplitter:
             token = _TOKEN.search(text, at)
             if not flush and (not token or (token.end() == len(text) and token[0][-1] not in '"{}[],:')):
                 word = _WORD_SO_FAR.search(text, max(at, len(text) - 400))
-                self._syntax.append(text[at : word.start() if word else len(text)])
-                self._rest = word[0] if word else ""
+                held = min((found.start() for found in (word, token) if found), default=len(text))
+                self._syntax.append(text[at:held])
+                self._rest = text[held:]
                 break
             self._syntax.append(text[at : token.start() if token else len(text)])
             at = token.end() if token else len(text)

@@ -304,11 +304,14 @@ def _respelled(tokens: list[Token], text: str) -> list[Token]:
 
 
 def _token(entry: _Entry) -> Token:
-    rivals = [
-        _new_tuple(Rival, (rival.token, math.nan if rival.logprob is None else rival.logprob))
-        for rival in entry.top_logprobs or ()
+    """What is no logprob becomes NaN, which a check refuses, and which no sum overflows on."""
+    own, *rivals = [
+        _new_tuple(
+            Rival, (each.token, math.nan if each.logprob is None or each.logprob > 1 else each.logprob)
+        )
+        for each in (entry, *(entry.top_logprobs or ()))
     ]
-    return Token(entry.token, math.nan if entry.logprob is None else entry.logprob, tuple(rivals))
+    return Token(*own, tuple(rivals))
 
 
 class _PromptToken(BaseModel):
