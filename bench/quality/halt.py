@@ -56,8 +56,7 @@ async def served(
                 Row(place="", **row), PromptOptions(model, max_tokens=max_tokens), {}, guard.prompts
             )
             transcripts: list[Transcript] = []
-            # With the check's rivals, every policy makes the same request to the cache.
-            request = replace(request, abstention=policy, top_logprobs=5)
+            request = replace(request, abstention=policy)
             await collect(guard.reply(request, transcripts, keeps_text=True))
             return transcripts[0]
 

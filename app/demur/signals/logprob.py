@@ -142,7 +142,7 @@ class TokenDoubts:
         return same, min(harmless, MAX_HARMLESS)
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=10_000)
 def _form_of(rival: str) -> tuple[str, str, bool, bool]:
     """Its letters, its stem, whether it can start a word, and whether it states nothing."""
     text = rival.strip().lower()

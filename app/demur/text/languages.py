@@ -105,7 +105,7 @@ def folded(word: str) -> str:
     return unicodedata.normalize("NFC", plain)
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=10_000)
 def stem_of(word: str) -> str:
     """A stem that a word shares with its repeats: Márquez and Marquez, moon and moons, Керуак and Керуака."""
     word = folded(word)
@@ -115,7 +115,7 @@ def stem_of(word: str) -> str:
     return word[:-1] if len(word) > 3 and word.endswith("s") else word
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=10_000)
 def root_of(stem: str) -> str:
     """A root that an English word shares with its kin, as "deduct" does with "deductible"."""
     return str(Stemmer("english", 0).stemWord(stem))

@@ -62,7 +62,7 @@ RELATIONS = _words(
 _EVERYDAY = 3  # times in a million words
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=10_000)
 def english_role(word: str) -> Role | None:
     """The role of a lower-case word in English, or None if the list does not have it."""
     stem, apostrophe, ending = word.replace("’", "'").partition("'")

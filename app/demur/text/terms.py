@@ -45,7 +45,7 @@ def roots_in(text: str, language: str) -> list[str]:
     return [root for word in words if (root := content_root(word, language))]
 
 
-@lru_cache(maxsize=100_000)
+@lru_cache(maxsize=10_000)
 def content_root(word: str, language: str) -> str | None:
     """None for a function word or a negation."""
     is_acronym = word.isupper() and len(word) > 1

@@ -108,7 +108,7 @@ def _next_opening(text: str, at: int, language: str) -> int:
     return len(text)
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=10_000)
 def _may_open(word: str, language: str) -> bool:
     return word in _openers(language) or spelled(word, language) is not None
 

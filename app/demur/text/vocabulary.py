@@ -155,7 +155,7 @@ def _scales(locale: Locale) -> dict[str, int]:
     return scales
 
 
-@lru_cache(maxsize=50_000)
+@lru_cache(maxsize=10_000)
 def spelled(phrase: str, language: str) -> tuple[Decimal, bool] | None:
     """The number that lower-case words spell, and whether it is an ordinal."""
     if phrase[0] in HAN_NUMERALS:
