@@ -198,6 +198,14 @@ def _first_resumed(checked: Transcript | None) -> int | None:
     return next((at for at, fragment in fragments if fragment.claim.adapter_did == "resume"), None)
 
 
+def _first_under_dial(checked: Transcript | None) -> int | None:
+    """Where an adapter would stop at its own threshold."""
+    for at, fragment in enumerate(checked.fragments if checked else ()):
+        if checked and (unsure := fragment.claim.unsure) and unsure.confidence < checked.plan.policy.dial:
+            return at
+    return None
+
+
 def _grid(tuning: Sequence[RatedReply], action: EnforcedAction) -> list[ProfilePolicy]:
     """Strictest first, with about as many claims between any two.
 
@@ -220,7 +228,7 @@ def _keeping(share: float, replies: Sequence[RatedReply], grid: Sequence[Profile
 
     def wanted(some: Sequence[RatedReply]) -> float:
         # On top of an adapter, a profile is to show no more than the adapter does by itself.
-        by_itself = (replace(reply, limit=_first_resumed(reply.checked)) for reply in some)
+        by_itself = (replace(reply, limit=_first_under_dial(reply.checked)) for reply in some)
         return share * (right_shown(by_itself, grid[-1]) or right_shown(some, grid[-1]))
 
     # Right answers to easy questions are so sure that, kept alone, they would make up the share.
