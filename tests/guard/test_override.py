@@ -258,3 +258,13 @@ def test_a_fragment_that_an_add_on_adapter_tags_is_doubtful_under_the_requests_a
 
 def test_a_threshold_of_zero_withholds_no_tagged_fragment():
     assert halted("[Unsure] That leaves 7.", ADD_ON, threshold=0).delta.text == "[Unsure] That leaves 7."
+
+
+@pytest.mark.parametrize(
+    ("doubt", "author", "shown"),
+    [(0.6, "John Williams", ANSWER), (0.6, "Ann Tyler", ABSTENTION), (0.9, "John Williams", ABSTENTION)],
+)
+def test_with_passages_an_abstention_gives_way_to_a_supported_answer_at_the_dial(doubt, author, shown):
+    settings, passages = {"halt": {"tuned": {"threshold": 0.3}}}, [f"The novel Stoner is by {author}."]
+    release = halted(HaltingEngine((ANSWER, doubt)), settings, passages=passages)
+    assert (release.delta.text, release.report.method) == (shown, "support")

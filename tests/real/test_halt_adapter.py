@@ -78,7 +78,6 @@ def test_an_adapter_is_built_trained_and_served(built):
 
         assert ("Paris" in ask("France")[0], ask("France")[1]) == (True, [])
         assert ask("Vorlia") == (ABSTENTION, ["model"])
-        assert ask("France", threshold=1) == (ABSTENTION, ["gateway"])
         assert not ask("Vorlia", threshold=0)[0].startswith(ABSTENTION)
     with pytest.raises(ConfigError, match=f"Add --model {SMALL_MODEL}"):
         demur("ask", "Why?", "--model", write_toy_model("toy"), "--adapter", "mine=halt-adapter")

@@ -74,7 +74,8 @@ def test_the_stored_results_open_whole():
 def test_the_stored_cache_spares_every_request_but_the_probes(run, vllm):
     copied("cache")
     old, new = evaluate(run)
-    assert vllm.requests == []
+    # `taa` asks in other words now, so its calls are new ones.
+    assert [body for body in vllm.requests if "structured_outputs" not in body] == []
     assert without_additions(new["answers"], old["answers"]) == old["answers"]
 
 

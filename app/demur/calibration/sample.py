@@ -25,8 +25,8 @@ class LabelledReply:
     transcript: Transcript | None  # None if it has been erased
     verdicts: Verdicts
     draw: float = 0  # from 0 to 1, and the same for replies that are not independent
-    level: int = 0  # of difficulty, for one of Demur's own questions
     repeats: int = 1  # how often the sample had it
+    level: int = 0  # of difficulty, for one of Demur's own questions
 
 
 class FragmentTally(NamedTuple):

@@ -93,7 +93,8 @@ class Plan:
 
     def resumes(self, confidence: float, opens_reply: bool) -> bool:
         """Whether to override an abstention. Once the fragment is rated, it may stand after all."""
-        if self.question.purpose in ("invention", "play"):  # as a rule, nothing will rate it
+        # As a rule nothing rates the first two, and `support` has a threshold of another scale.
+        if self.question.purpose in ("invention", "play") or self.policy.method == "support":
             return confidence >= self.policy.dial
         least_uncertainty = 1 - confidence if opens_reply else 0
         threshold = adapted_threshold(self.policy.threshold, least_uncertainty, self.policy.k)

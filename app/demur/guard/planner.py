@@ -270,12 +270,12 @@ class Planner:
 
 
 def weighs_abstentions(plan: Plan) -> bool:
-    """Whether the method weighs an adapter's doubt itself, and so may override its abstention."""
+    """Whether an adapter's abstention may be overridden: the method weighs its doubt, or checks passages."""
     if plan.policy.halt != "halt":
         return False
     if plan.profile:
         return plan.profile.weighs_abstentions and "other_model" not in plan.notes
-    return METHODS[plan.policy.method].needs_halt
+    return METHODS[plan.policy.method].needs_halt or plan.policy.method == "support"
 
 
 def _layered(target: Target, layers: Sequence[PolicyChanges], kind: Kind, has_passages: bool) -> Policy:
