@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,7 +30,7 @@ OTHER_SERVER = re.compile(r"^(docker|helm|kubectl|\S*vllm)\b|--vllm\b|--adapter\
 ADDRESS = re.compile(r"(?:https?://|(?=127\.0\.0\.1:))([\w.:-]+)")
 
 # The stand-in is sure of half of these towers and right. On the others it doubts, and says 1999.
-TOWERS = [number for number in range(1500) if (knowledge(number)[0] > 0.5) == knowledge(number)[1]]
+TOWERS = [number for number in range(2800) if (knowledge(number)[0] > 0.5) == knowledge(number)[1]]
 PUPIL = pupil([each for level in questions_by_level().values() for each in level], skill=2)
 
 
@@ -59,8 +60,11 @@ def is_unfinished(command):
 
 def parse_options(command):
     """Raises if a `demur` command has an option or a value that the CLI does not accept."""
-    if found := re.match(r"(?:\w+=\S* )*demur ((?:halt |audit )?\w+)([^|>&]*)", command.replace("\\\n", "")):
-        load_command(found[1]).make_context("demur", shlex.split(found[2], comments=True))
+    if found := re.match(r"(?:\w+=\S* )*demur ((?:halt |audit )?\w+)(.*)", command.replace("\\\n", "")):
+        words = takewhile(
+            lambda word: word not in ("|", ">", "&"), shlex.split(found[2], comments=True, posix=False)
+        )
+        load_command(found[1]).make_context("demur", shlex.split(" ".join(words)))
 
 
 def shell(command):

@@ -268,3 +268,8 @@ def test_with_passages_an_abstention_gives_way_to_a_supported_answer_at_the_dial
     settings, passages = {"halt": {"tuned": {"threshold": 0.3}}}, [f"The novel Stoner is by {author}."]
     release = halted(HaltingEngine((ANSWER, doubt)), settings, passages=passages)
     assert (release.delta.text, release.report.method) == (shown, "support")
+
+
+def test_the_phrase_behind_an_opening_quotation_mark_is_a_slip_and_is_overridden():
+    engine = HaltingEngine(('"', 0), ("Brie happy", 0.95))
+    assert halted(engine, question="Write a pun on cheese.").delta.text == '"Brie happy'

@@ -4,6 +4,7 @@ The likeliest token that starts no abstention takes the phrase's place, and the 
 Unlike a ban on the phrase, that leaves the adapter free to write "Uncle", and to stop at a later fragment.
 """
 
+import re
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -18,6 +19,9 @@ from demur.text.reader import OPENING_TAGS
 from demur.text.tokens import Token
 
 Resumes = Callable[[float, bool], bool]  # given the confidence, and whether the reply has no text yet
+_MAX_OPENING = 8
+# A reply that opens a quotation with the phrase has slipped: it was about to write a slogan or a verse.
+_STRAY = re.compile(rf"[\W\d]{{1,{_MAX_OPENING - 1}}}{ABSTENTION}")
 _LIMITS = ("max_tokens", "max_completion_tokens")
 
 
@@ -80,11 +84,15 @@ class AbstentionBuffer:
         phrase = PHRASE.search(context + text, len(context))
         fork = likeliest_way_on(tokens[start:], self._stops)
         confidence = 1 - probability_of(ABSTENTION, tokens[start:])
+        if not phrase and (phrase := _STRAY.match(self.text[:_MAX_OPENING] + text)):
+            context, confidence = self.text, 1.0
         if not (phrase and fork and self._goes_on(confidence, self.written + start)):
             self._is_watching = not phrase
             return None
         at, first = start + fork.after, tokens[start].text
-        before = text[: phrase.start() - len(context)].removesuffix(first[: len(first) - len(first.lstrip())])
+        before = text[: phrase.end() - len(ABSTENTION) - len(context)].removesuffix(
+            first[: len(first) - len(first.lstrip())]
+        )
         taken = Token(fork.rival.text, fork.rival.logprob, tokens[at].rivals, resumed_at=confidence)
         entries = [entry for held in self._held for entry in held.logprob_entries][: at + 1]
         if entries:
