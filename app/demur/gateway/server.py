@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -67,9 +68,10 @@ async def serve_until_cancelled(
     settings = guard.settings
     gateway = Gateway(guard, peers)
     admission = gateway.admission
+    connection = dropped_when_stalled(settings.idle_timeout)
     config = uvicorn.Config(
         gateway,
-        http=dropped_when_stalled(settings.idle_timeout),
+        http=connection,
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -84,7 +86,9 @@ async def serve_until_cancelled(
     telling = await peers.tell_metrics(gateway.metrics.own) if peers else None
     on_ready()
     server = _Server(config)
-    serving = asyncio.create_task(server.serve([listener]))
+    serving = asyncio.create_task(server.serve([] if peers else [listener]))
+    protocol = partial(connection, config, server.server_state, {})
+    accepting = asyncio.create_task(peers.accept(listener, protocol)) if peers else None
     try:
         await asyncio.shield(serving)
     finally:
@@ -95,6 +99,8 @@ async def serve_until_cancelled(
             ends_at += settings.grace
         finally:
             await admission.drain(0)  # if the operator has said it twice
+            if accepting:
+                accepting.cancel()
             server.should_exit = True
             await serving
             if telling:
@@ -113,7 +119,7 @@ def _port_faults(settings: Settings) -> Iterator[None]:
         raise ConfigError(f"host: {settings.host!r} is no address or name.") from None
 
 
-def dropped_when_stalled(seconds: float) -> type[asyncio.Protocol]:
+def dropped_when_stalled(seconds: float) -> type[H11Protocol]:
     """A protocol that drops a client who reads nothing for that long, which frees all that it held."""
 
     # Not httptools, which is faster, but has no limit on headers and loses the body after `Upgrade: h2c`.

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from demur.config.settings import Settings
 from demur.core.errors import DemurError
 
+_HEAD_START = 0.002  # seconds, for a worker with fewer open requests
 _PATIENCE = 5  # seconds for a worker to tell its metrics
 
 
@@ -28,6 +29,24 @@ class Peers:
     def open_in_all(self, own: int) -> int:
         self.open_requests[self.number] = own
         return sum(self.open_requests)
+
+    async def accept(self, listener: socket.socket, protocol: Callable[[], asyncio.Protocol]) -> None:
+        """Takes connections until it is cancelled. The kernel would give most of them to one worker."""
+        listener.setblocking(False)
+        while True:
+            await _readable(listener)
+            if self.open_requests[self.number] > min(self.open_requests):
+                await asyncio.sleep(_HEAD_START)
+            try:
+                while True:
+                    connection, _ = listener.accept()
+                    await asyncio.get_running_loop().connect_accepted_socket(protocol, connection)
+                    if self.open_requests[self.number] > min(self.open_requests):
+                        break
+            except (BlockingIOError, ConnectionError):
+                pass  # another worker was quicker, or the client has left
+            except OSError:  # out of files
+                await asyncio.sleep(1)
 
     async def tell_metrics(self, metrics: Callable[[], bytes]) -> asyncio.Server:
         def tell(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -135,8 +154,8 @@ def obey(line: Connection) -> None:
     loop.add_reader(line.fileno(), on_order)
 
 
-async def _readable(line: Connection) -> None:
-    """Until the worker speaks, which it does once when it is ready, or ends."""
+async def _readable(line: Connection | socket.socket) -> None:
+    """A worker's line is readable once when it is ready, and again when it ends."""
     loop, is_readable, number = asyncio.get_running_loop(), asyncio.Event(), line.fileno()
     loop.add_reader(number, is_readable.set)
     try:
