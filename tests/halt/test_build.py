@@ -82,6 +82,16 @@ def test_a_build_samples_with_four_other_rows_as_shots_and_another_alpha_asks_no
     assert not vllm.requests
 
 
+def test_a_chat_reply_that_runs_on_holds_the_adapter_to_its_base_and_is_never_taught(demur, vllm):
+    runs_on = [*text_chunks('1. "Moth Light"\n2. "Moon Du'), *ending("length")]
+    vllm.reply = lambda body: sampled_model(body) if body.get("n") else runs_on
+    demur("halt", "build", write_quiz(6), "--chat", "2")
+    held = [soft for _, soft in read_chats(Path("halt-data")) if "Moth" in soft.reply]
+    assert held == [SoftTarget(reply='1. "Moth Light"', decisions=[(0, 1)])] * 2
+    demur("halt", "build", "halt-data", "--recipe", "halt")
+    assert len(targets()) == 6
+
+
 def test_a_build_that_broke_off_goes_on_where_it_was(demur, vllm):
     vllm.reply = lambda body: Response(status_code=500) if len(vllm.requests) > 7 else sampled_model(body)
     arguments = ("halt", "build", write_quiz(12), "--chat", "0", "--concurrency", "1")

@@ -216,6 +216,9 @@ def train(
     threshold: Annotated[
         float | None, Option(min=0, max=1, help="The default of `unsure`, for the card. 0.5 by default.")
     ] = None,
+    start_from: Annotated[
+        Path | None, Option(metavar="DIR", help="An adapter from `demur halt train`, to train further.")
+    ] = None,
     rank: Annotated[int | None, _training(min=1, max=VLLM_RANKS[-1])] = None,
     top_layers: Annotated[
         float | None, _training(min=0.01, max=1, help="The share of the layers to adapt.")
@@ -227,7 +230,7 @@ def train(
     micro_batch: Annotated[int, Option(min=1, help="Chats in one pass. Lower it if memory runs out.")] = 4,
 ) -> None:
     from demur.halt.folder import TRAIN, read_chats, read_manifest
-    from demur.halt.job import Job
+    from demur.halt.job import Job, shape_of
 
     changes = {
         "rank": rank,
@@ -238,9 +241,13 @@ def train(
         "learning_rate": learning_rate,
         "seed": seed,
     }
-    training = PRESETS[preset].model_copy(update={k: v for k, v in changes.items() if v is not None})
     manifest = read_manifest(data)
-    job = Job(manifest, read_chats(data), model or manifest.model.name, training, out)
+    if start := read_adapter("--start-from", start_from) if start_from else None:
+        if rank or top_layers:
+            raise BadParameter("an adapter keeps its rank and its layers", param_hint="--start-from")
+        changes |= shape_of(start, manifest)
+    training = PRESETS[preset].model_copy(update={k: v for k, v in changes.items() if v is not None})
+    job = Job(manifest, read_chats(data), model or manifest.model.name, training, out, start)
     require_writable(out / CARD, data / TRAIN)
     card = job.finished_card()
     if card is None:

@@ -7,15 +7,27 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from demur.config.adapters import CARD, FORMAT, TRAINED_ON, Card
+from demur.config.adapters import CARD, FORMAT, TRAINED_ON, Adapter, Card
 from demur.core.errors import ConfigError
 from demur.core.files import read_stored, write_whole
-from demur.core.messages import prompt_digest, text_of
+from demur.core.messages import JsonObject, prompt_digest, text_of
 from demur.halt.folder import Manifest, TrainingChat
 from demur.halt.options import Training
 from demur.text.abstention import ABSTENTION, UNSURE_TAG, Style
 
 _RUN = "run.txt"
+
+
+def shape_of(start: Adapter, manifest: Manifest) -> JsonObject:
+    """The settings that a run takes over from the adapter that it goes on from."""
+    if not start.card:
+        raise ConfigError(f"--start-from: {start.path} has no {CARD}, so `demur halt train` did not make it.")
+    if not start.card.base_identity.is_same_model(manifest.model):
+        raise ConfigError(
+            f"--start-from: {start.path} is for {start.card.base_model}, and the data is of another model "
+            f"({manifest.model.name})."
+        )
+    return {name: start.card.training.get(name) for name in ("rank", "lora_alpha", "top_layers")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +37,7 @@ class Job:
     model: str
     training: Training
     out: Path
+    start: Adapter | None = None  # whose weights the run goes on from
 
     @property
     def checkpoints(self) -> Path:
@@ -35,6 +48,7 @@ class Job:
         """A digest of the run's inputs. Runs with the same one give the same adapter."""
         run = [self.model, self.training.model_dump(), [chat.messages for chat in self.chats]]
         run += [chat.soft.model_dump() for chat in self.chats if chat.soft]
+        run += [self.start.digest()] if self.start else []
         return hashlib.sha256(json.dumps(run).encode()).hexdigest()[:16]
 
     def finished_card(self) -> Card | None:
@@ -68,7 +82,7 @@ class Job:
         return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
     def card(self, measured: dict[str, float]) -> Card:
-        return Card(
+        card = Card(
             style=self._style(),
             base_model=self.model,
             rank=self.training.rank,
@@ -76,12 +90,17 @@ class Job:
             training=self.training.model_dump() | measured | {"run": self.digest},
             base_identity=self.manifest.model,
         )
+        if self.start and (earlier := self.start.card):
+            card.style, card.threshold = card.style or earlier.style, earlier.threshold
+            card.data["earlier"] = {"data": earlier.data, "training": earlier.training}
+        return card
 
     def write_card(self, card: Card) -> None:
         loader = PackageLoader("demur.halt", ".")
         environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True)
-        digests = sorted({prompt_digest(chat.messages) for chat in self.chats})
-        write_whole(self.out / TRAINED_ON, "".join(f"{digest}\n" for digest in digests))
+        digests = {prompt_digest(chat.messages) for chat in self.chats}
+        digests |= self.start.training_prompts() if self.start else set()
+        write_whole(self.out / TRAINED_ON, "".join(f"{digest}\n" for digest in sorted(digests)))
         write_whole(self.out / "README.md", environment.get_template("card.md.jinja").render(card=card))
         write_whole(self.out / CARD, card.model_dump_json(indent=2) + "\n")
 

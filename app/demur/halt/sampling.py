@@ -31,6 +31,7 @@ from demur.text.words import stems_in
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 
 _OUR_CHAT = "a chat prompt"
+_CHAT_TOKENS = 80
 
 _MAX_SETS = 8
 _PROMPTS_TO_A_SET = 32
@@ -72,7 +73,9 @@ def chat_rows(runner: Runner, count: int, systems: Sequence[str]) -> list[Domain
     generic = cycle(runner.prompts.lines("halt_systems") or [""])
     own = cycle(systems) if systems else generic
     return [
-        DomainRow(Row(place=_OUR_CHAT, messages=_turns(next(turn), question)), "chat")
+        DomainRow(
+            Row(place=_OUR_CHAT, messages=_turns(next(turn), question), max_tokens=_CHAT_TOKENS), "chat"
+        )
         for question, turn in zip(questions[:count], cycle([cycle([""]), own, cycle([""]), generic]))
     ]
 
@@ -195,8 +198,8 @@ class _Sampler:
             self._runner.left_out["unfinished reasoning"] += 1
             return None
         samples = [await self._sample(prompt, reply) for reply in replies]
-        if self._domain == "chat" and not samples[0].is_whole:
-            self._runner.left_out["the reply did not end"] += 1
+        if self._domain == "chat" and not samples[0].text:
+            self._runner.left_out["no sentence of the reply ended"] += 1
             return None
         if prompt.has_judge and self._domain != "chat" and not any(sample.is_graded for sample in samples):
             self._runner.left_out["the judge scored no sample"] += 1
@@ -209,10 +212,11 @@ class _Sampler:
 
     async def _sample(self, prompt: _Prompt, reply: Completed) -> Sample:
         answer, is_whole = prompt.read(reply.answer), reply.finish_reason != "length"
-        if self._domain == "chat":
-            return Sample(pieces=[Piece(reply.answer, None)], is_whole=is_whole)
         if not is_whole:  # its last fragment broke off
             answer = replace(answer, fragments=answer.fragments[:-1])
+        if self._domain == "chat":
+            text = "".join(claim.fragment.text for claim in answer.fragments)
+            return Sample(pieces=[Piece(text, None)], is_whole=is_whole)
         if self._splits and prompt.has_judge:
             answer = prompt.read(await self._as_statements(answer.question, answer.fragments))
         if prompt.has_judge:

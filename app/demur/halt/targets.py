@@ -162,6 +162,8 @@ def examples_of(prompts: Sequence[Sampled], recipe: Recipe, systems: Sequence[st
     examples = []
     for domain in DOMAINS:
         own = [prompt for prompt in prompts if prompt.domain == domain and prompt.is_graded]
+        if domain == "chat" and recipe.name != "soft":  # taught word for word, a cut one would teach to stop
+            own = [prompt for prompt in own if prompt.samples[0].is_whole]
         if domain != "chat" and recipe.name in ("unchanged", "random-trim"):
             if own and not any(prompt.reference for prompt in own):
                 raise DataError(

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, kl_div
 from transformers import AutoTokenizer, Trainer, TrainingArguments, set_seed
@@ -119,7 +119,10 @@ def train(job: Job, micro_batch: int, threshold: float | None) -> Card | None:
     shape = network.config.get_text_config()
     examples = _examples(job, tokenizer, min(MAX_TOKENS, shape.max_position_embeddings))
     set_seed(job.training.seed)
-    network = get_peft_model(network, _lora(job.training, network))
+    if job.start:
+        network = PeftModel.from_pretrained(network, job.start.path, is_trainable=True)
+    else:
+        network = get_peft_model(network, _lora(job.training, network))
     if config.use_cpu:
         speed_up_on_amd(network)
     elif config.world_size == 1 and (gpus := torch.cuda.device_count()) > 1:
