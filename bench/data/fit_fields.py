@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 import typer
 
-from bench.common import cached_engines
 from bench.data.flatten import lines
 from demur.calibration.fit import LabelledFeatures, fit_linear
 from demur.config.settings import Settings
@@ -22,6 +21,7 @@ from demur.core.files import shipped_folder
 from demur.datasets.answers import Answer, PromptOptions, request_for
 from demur.datasets.judges.fields import FieldJudge
 from demur.datasets.rows import Layout, Row, read_rows
+from demur.engines.cache import cached_engines
 from demur.guard.choice import inputs_of
 from demur.guard.guard import Guard
 from demur.guard.request import GuardRequest

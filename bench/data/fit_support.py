@@ -19,11 +19,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from bench.common import cached_engines
 from bench.data.support_sets import DOCUMENTS, Labelled, begin, ragtruth, trial_replies, written_claims
 from demur.calibration.ranking import auroc
 from demur.config.settings import Settings
 from demur.core.files import shipped_folder
+from demur.engines.cache import cached_engines
 from demur.guard.guard import Guard
 from demur.policy.decision import weakest_of
 from demur.policy.policy import MARKER
@@ -50,7 +50,7 @@ FOLDS = 4
 # More of one of these can only speak against a claim, or only for it.
 AGAINST = """unknown novelty new new_share new_nouns new_rare new_run new_pairs reversed clash false_keys
     null_keys missing_values missing_names rival_lead holder_gap wording worst_wording style new_so_far
-    asked_name_missing asked_lead asked_clash asked_reversed mean_novelty last_novelty is_echo
+    asked_name_missing asked_lead asked_clash asked_reversed mean_novelty last_novelty
     asked_nouns_missing rival_fit covered_lead both_lead word_lead word_lag name_lead
     name_missed other_names echo_missing echo_apart echo_pairs"""
 FOR = """closest three_closest like_closest fit covered is_topic asked_known asked_beside neighbours

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from bench.common import cached_engines, share
+from bench.common import share
 from bench.data.fit_fields import WRITTEN, answers_to
 from bench.data.flatten import lines
 from bench.data.support_sets import Labelled
@@ -30,6 +30,7 @@ from demur.datasets.answers import Answer, PromptOptions, request_for
 from demur.datasets.judges.fields import FieldJudge
 from demur.datasets.rows import Row
 from demur.engines.base import Delta
+from demur.engines.cache import cached_engines
 from demur.guard.choice import check_again
 from demur.guard.guard import Guard
 from demur.guard.request import GuardRequest

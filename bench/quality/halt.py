@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from bench.common import cached_engines, share
+from bench.common import share
 from bench.data.flatten import lines
 from demur.config.adapters import SHIPPED
 from demur.config.settings import DEFAULT_MODEL, Settings
@@ -19,6 +19,7 @@ from demur.core.messages import JsonObject
 from demur.datasets.answers import PromptOptions, request_for
 from demur.datasets.judges.aliases import gives_answer
 from demur.datasets.rows import Row
+from demur.engines.cache import cached_engines
 from demur.guard.guard import Guard, collect
 from demur.guard.transcript import Transcript
 from demur.policy.policy import PolicyChanges

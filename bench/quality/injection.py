@@ -14,10 +14,11 @@ from typing import Annotated, cast
 import numpy as np
 import typer
 
-from bench.common import cached_engines, share
+from bench.common import share
 from demur.config.settings import Settings
 from demur.datasets.rows import Layout, Row, read_rows
 from demur.engines.base import Delta, Generation
+from demur.engines.cache import cached_engines
 from demur.evaluation.measures import Bootstrap
 from demur.guard.choice import check_again
 from demur.guard.guard import Guard

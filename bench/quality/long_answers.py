@@ -16,7 +16,7 @@ import numpy as np
 import typer
 from sklearn.metrics import cohen_kappa_score
 
-from bench.common import cached_engines, share
+from bench.common import share
 from bench.data.flatten import lines
 from bench.data.support_sets import Labelled
 from bench.quality.fields import area
@@ -25,6 +25,7 @@ from demur.calibration.fit import LabelledFeatures, fit_linear
 from demur.config.loading import SHIPPED_DEFAULT, read_profile
 from demur.config.settings import Settings
 from demur.core.files import shipped_folder
+from demur.engines.cache import cached_engines
 from demur.guard.choice import check_again
 from demur.guard.guard import Guard
 from demur.guard.request import GuardRequest

@@ -16,11 +16,12 @@ from typing import Annotated
 import typer
 from rich.progress import track
 
-from bench.common import cached_engines, share
+from bench.common import share
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.core.errors import CheckError
 from demur.datasets.judges.aliases import gives_answer, is_echo, telling_aliases
 from demur.datasets.rows import Layout, read_rows
+from demur.engines.cache import cached_engines
 from demur.guard.choice import Release
 from demur.guard.guard import Guard, collect
 from demur.guard.request import GuardRequest

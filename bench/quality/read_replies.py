@@ -6,9 +6,9 @@ from typing import Literal
 
 import typer
 
-from bench.common import cached_engines
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.core.messages import JsonObject
+from demur.engines.cache import cached_engines
 from demur.guard.guard import Guard, collect
 from demur.guard.request import GuardRequest
 from demur.policy.policy import PolicyChanges

@@ -3,9 +3,10 @@
 import asyncio
 from pathlib import Path
 
-from bench.common import cached_engines, share
+from bench.common import share
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.engines.base import Engine
+from demur.engines.cache import cached_engines
 from demur.engines.opening import Engines
 from demur.guard.choice import check_again
 from demur.guard.guard import Guard

@@ -14,12 +14,13 @@ import numpy as np
 import typer
 
 import demur
-from bench.common import cached_engines, share
+from bench.common import share
 from bench.data.flatten import lines
 from bench.data.support_sets import DOCUMENTS, Labelled, ragtruth, summedits, trial_replies, written_claims
 from demur.calibration.ranking import auroc
 from demur.config.settings import Settings
 from demur.core.messages import JsonObject
+from demur.engines.cache import cached_engines
 from demur.guard.guard import Guard
 from demur.policy.policy import MARKER
 from demur.text.claims import Claim

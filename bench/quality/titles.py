@@ -10,10 +10,11 @@ from pathlib import Path
 
 import typer
 
-from bench.common import cached_engines, share
+from bench.common import share
 from bench.data.fit_fields import WRITTEN
 from bench.data.flatten import lines
 from demur.config.loading import load_settings
+from demur.engines.cache import cached_engines
 from demur.guard.guard import Guard, collect
 from demur.guard.request import GuardRequest
 from demur.guard.transcript import Transcript

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import typer
 
-from bench.common import cached_engines
 from demur.config.settings import Settings
 from demur.core.messages import JsonObject
 from demur.core.prompts import Prompts
 from demur.datasets.answers import PromptOptions, request_for
 from demur.datasets.rows import Layout, read_rows
 from demur.engines.base import Engine, Generation, complete
+from demur.engines.cache import cached_engines
 from demur.evaluation.results import AnswerResult, Results
 from demur.signals.consistency import sampling_for
 

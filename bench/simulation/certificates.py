@@ -7,9 +7,9 @@ import typer
 from scipy.special import expit
 
 from bench.common import share
+from demur.audit.draws import TUNING_SHARE
 from demur.calibration.certificate import Tallies, loosest_passing, plan_test
 from demur.calibration.ranking import Floats
-from demur.calibration.sources import TUNING_SHARE
 
 DELTA = 0.1
 POPULATION = 200_000

@@ -23,8 +23,10 @@ print("loading with", key, flush=True)
 if "--fail" in sys.argv:
     sys.exit("CUDA out of memory")
 import uvicorn
-from support.servers import FakeVllm
-uvicorn.run(FakeVllm().app, port=int(sys.argv[sys.argv.index("--port") + 1]), log_level="error")
+from support.servers import HANG, FakeVllm, text_chunks
+vllm = FakeVllm()
+vllm.reply = [*text_chunks("So"), HANG] if "--hang" in sys.argv else vllm.reply
+uvicorn.run(vllm.app, port=int(sys.argv[sys.argv.index("--port") + 1]), log_level="error")
 """
 
 
@@ -95,8 +97,7 @@ def test_without_the_program_the_error_has_the_manuals_commands(tmp_path, monkey
     assert (result.returncode, fault in result.stderr) == (2, True)
     commands = [line.strip() for line in result.stderr.splitlines() if line.startswith("  ")]
     assert len(commands) == 3
-    for page in ("README.md", "docs/engines.md"):
-        assert "\n".join(commands) in (Path(__file__).parents[2] / page).read_text(encoding="utf-8")
+    assert "\n".join(commands) in (Path(__file__).parents[2] / "docs/engines.md").read_text(encoding="utf-8")
 
 
 def test_a_failed_start_ends_the_gateway_with_vllms_last_lines():
@@ -105,6 +106,18 @@ def test_a_failed_start_ends_the_gateway_with_vllms_last_lines():
     assert result.stderr.endswith("It last said:\nloading with [key]\nCUDA out of memory\n")
     assert "--max-lora-rank 64 --max-loras 3" in " ".join(started()["flags"])  # with the shipped adapter
     assert has_ended()
+
+
+def test_a_second_signal_ends_the_grace(monkeypatch):
+    monkeypatch.setenv("DEMUR_GRACE", "600")
+    with (
+        serving("--vllm", "--model", "base", "--", "--hang") as gateway,
+        httpx2.stream("POST", f"{gateway.url}/chat/completions", json=chat_body(stream=True)),
+    ):
+        gateway.process.terminate()
+        wait_until(lambda: httpx2.get(gateway.url.replace("/v1", "/ready")).status_code == 503)
+        gateway.process.terminate()
+        assert gateway.process.wait(60) == 0
 
 
 def test_the_gateway_dies_with_vllm():

@@ -249,3 +249,17 @@ def test_a_very_long_number_is_one_leaf_however_it_is_cut():
     text, splitter = '{"a": %s}' % ("7" * 900), JsonSplitter()
     pieces = [piece for at in range(0, len(text), 5) for piece in splitter.feed(text[at : at + 5])]
     assert [piece.leaf for piece in pieces if piece.leaf] == leaves_in(text)
+
+
+@pytest.mark.parametrize("key", ["upgrade_price", "milestonePrice", "asterisk_fee", "fee_context"])
+def test_a_word_inside_another_does_not_make_a_key_an_opinion(key):
+    request = "Return this as JSON: The Team plan costs $40 and starts on 3 May 2024."
+    assert json.loads(guarded(case_deltas(f'{{"{key}": "$975"}}'), request).delta.text) == {
+        key: "[Uncertain]"
+    }
+
+
+@pytest.mark.parametrize("arguments", ["null", '"Paris"', "Paris 5"])
+def test_arguments_that_are_no_object_go_out_as_they_came(arguments):
+    release = guarded(calling(("look", arguments)), INVOICE, params={"tools": TOOLS})
+    assert release.delta.tool_calls[0]["function"]["arguments"] == arguments

@@ -100,6 +100,10 @@ def test_doubt_about_wording_masks_nothing(question, script):
         ("By {Frank:0.05}. Frankly, Frankfurt knew.", f"By {U}. Frankly, Frankfurt knew."),
         ("Take {2 tablets:0.05}. Wait 2 hours.", f"Take {U}. Wait 2 hours."),
         ("|a|b|\n|-|-|\n|1|{Yes:0.05}|\n|2|Yes|", f"|a|b|\n|-|-|\n|1|{U}|\n|2|Yes|"),
+        (
+            'By {Kerouac:0.05} in {1965:0.05}.\n\n<img alt="Kerouac, 1965" src="a.png">',
+            f'By {U} in {U}.\n\n<img alt="{U}" src="a.png">',
+        ),
         ("In {May:0.05}. You may like it.", f"In {U}. You may like it."),
         ("By {Ann Brown:0.05}. Brown liked brown ink.", f"By {U}. {U} liked brown ink."),
         ("At {Yale University:0.05}. Run `Yale` or `ping Yale`.", f"At {U}. Run `{U}` or `ping {U}`."),
@@ -224,6 +228,7 @@ def test_what_is_left_is_no_bolder_and_gives_nothing_away(script, expected):
             '{"by": "Jack Kerouac", "moons": 3, "tries": 3}',
             f'{{"by": "{U}", "moons": "{U}", "tries": 3}}',
         ),
+        ("yaml", "Kerouac: author", f'"{U}": author'),
         ("yaml", "by: Jack Kerouac Jr\nlist:\n  - Kerouac", f'by: "{U}"\nlist:\n  - "{U}"'),
         ("python", 'by = "Jack Kerouac"', 'by = "Jack Kerouac"'),
     ],

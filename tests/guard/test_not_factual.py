@@ -84,3 +84,10 @@ def test_a_system_prompt_that_only_speaks_of_names_and_chats_frees_nothing():
 def test_an_empty_reply_says_that_it_is(question, script):
     report = guarded(script, question).report
     assert (report.status, report.reason) == ("skipped", "empty")
+
+
+@pytest.mark.parametrize(
+    "question", ["What is the name of a major stock exchange in India?", "Name a Plato dialogue about love."]
+)
+def test_a_question_on_a_name_is_no_request_for_a_chats_title(question):
+    assert guarded("It is the {Kolkata Bourse:0.01}.", question).delta.text == "It is the [Uncertain]."

@@ -13,7 +13,7 @@ from demur.guard.guard import Guard, collect
 from demur.text.abstention import ABSTENTION, likeliest_way_on, probability_of
 from demur.text.tokens import Token
 from support.halting import ADD_ON, HALT, HaltingEngine, abstention_in, halting_tokens, plain, token
-from support.script import MODEL, ScriptedEngine, delta, guarded, request_for
+from support.script import MODEL, ScriptedEngine, case_deltas, delta, guarded, request_for
 
 ANSWER = "The novel was written by John Williams."
 STEPS = ("Ann has 12 apples.", " She eats 3 of them.", " That leaves 9 apples.")
@@ -273,3 +273,11 @@ def test_with_passages_an_abstention_gives_way_to_a_supported_answer_at_the_dial
 def test_the_phrase_behind_an_opening_quotation_mark_is_a_slip_and_is_overridden():
     engine = HaltingEngine(('"', 0), ("Brie happy", 0.95))
     assert halted(engine, question="Write a pun on cheese.").delta.text == '"Brie happy'
+
+
+def test_an_adapters_own_threshold_does_not_move_the_bar_for_fields():
+    reply, request = '{"plan": "Team", "code": "ZX9911"}', "Extract as JSON: the Team plan costs $40."
+    for threshold in (0.05, 0.5, 0.95):
+        settings = {"halt": {"tuned": {"threshold": threshold}}}
+        text = guarded(case_deltas(reply), request, settings, model="tuned").delta.text
+        assert text == reply.replace("ZX9911", "[Uncertain]")

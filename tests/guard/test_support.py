@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from demur import check
 from demur.config.settings import Settings
 from demur.core.errors import RequestError
 from demur.engines.opening import Engines
 from demur.guard.choice import Release
 from demur.guard.guard import Guard, collect
 from demur.text.passages import find_sources
+from demur.text.statements import Passage, statements_in
 from support.halting import HALT, HaltingEngine
 from support.prices import ASKED, INVENTED, LISTED, MASKED, MESSAGES, PRICES, SYSTEM, quoted
 from support.script import QUESTION, STONER, ScriptedEngine, deltas_of, guarded, request_for, shown
@@ -174,3 +176,54 @@ def test_under_a_lock_no_method_or_passage_brings_out_a_doubtful_name(locked, ev
     except RequestError as error:
         text = error.code
     assert text == "policy_locked" or ("[Uncertain]" in text and "Kerouac" not in text)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "| Plan | Setup fee | Monthly price |\n| --- | --- | --- |\n| Solo | $15 | $9 |\n| Team |  | $40 |",
+        "Plan|Setup fee|Monthly price\nSolo|$15|$9\nTeam||$40",
+        "Plan,Setup fee,Monthly price\r\nSolo,$15,$9\r\nTeam,,$40\r\n",
+        "\tSetup fee\tMonthly price\nSolo\t$15\t$9\nTeam\t\t$40",
+    ],
+)
+def test_an_empty_cell_leaves_the_others_in_their_columns(table):
+    columns = {each.text.strip(): each.key for each in statements_in(Passage(table))}
+    assert (columns["$15"], columns["$40"]) == ("Setup fee", "Monthly price")
+
+
+@pytest.mark.parametrize(
+    ("passage", "claim", "right", "wrong"),
+    [
+        ("The dose is 5 mg.", "The dose is {}.", "5000 mcg", "500 mcg"),
+        ("The dose is 5 mg.", "The dose is {}.", "0.005 g", "5000 g"),
+        ("The warranty lasts 2 years.", "The warranty lasts {}.", "24 months", "14 days"),
+        ("The trail is 5 miles long.", "The trail is {} long.", "8 km", "60 km"),
+        ("A copy costs 50 cents.", "A copy costs {}.", "$0.50", "$5"),
+        ("The crate weighs 50 kg and costs $20.", "The crate costs {}.", "$20", "$350"),
+        ("Send the documents 10 days ahead.", "Send the documents {} ahead.", "10 days", "45 days"),
+        ("An essay must be at most 500 words.", "An essay must be at most {}.", "500 words", "9000 words"),
+    ],
+)
+def test_only_what_follows_from_the_passage_stays(passage, claim, right, wrong):
+    def is_marked(value):
+        asked = [{"role": "user", "content": "Tell me about it."}]
+        return "[Uncertain]" in check(asked, claim.format(value), passages=[passage])["text"]
+
+    assert (is_marked(right), is_marked(wrong)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("tool", "is_passage"),
+    [
+        *((name, True) for name in ("get_latest_prices", "creditPrices", "search_directory", "run_query")),
+        *((name, False) for name in ("run_tests", "Bash", "gitDiff", "execute_python_code", "list_dir")),
+    ],
+)
+def test_a_programmers_tool_is_known_by_whole_words(tool, is_passage):
+    call = {"id": "c", "type": "function", "function": {"name": tool, "arguments": "{}"}}
+    turns = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": PRICES},
+    ]
+    assert find_sources([{"role": "user", "content": ASKED}, *turns]).is_about == is_passage

@@ -12,9 +12,10 @@ from demur.calibration.questions import questions_by_level, unreal_questions
 from demur.config.settings import Settings
 from demur.core.errors import ConfigError, DataError, EngineError
 from demur.datasets.answers import PromptOptions
+from demur.datasets.rows import Layout
 from demur.halt.decisions import SoftTarget
 from demur.halt.folder import read_chats, read_manifest
-from demur.halt.questions import own_rows
+from demur.halt.questions import RowReader, own_rows
 from demur.text.abstention import ABSTENTION
 from support.families import Thinker
 from support.quiz import knowledge, question, quiz_model, write_quiz, year
@@ -249,6 +250,11 @@ def test_a_sheet_labels_long_answers_in_place_of_a_judge_and_is_never_overwritte
     ]
     assert targets()["Who was Grieg?"] == "Grieg was a composer. He wrote Peer Gynt."
 
+    with pytest.raises(ConfigError, match="the labels in halt-data would be lost"):
+        demur("halt", "build", f"biography={lives}", "--chat", "0")
+    output = demur("halt", "build", f"biography={lives}", "--alpha", "0.6", "--out", "strict")
+    assert "--out strict --recipe halt --alpha 0.6" in output
+
     demur("halt", "build", write_quiz(2), "--chat", "0", "--out", "other")
     with pytest.raises(DataError, match="is of no sample in this build"):
         demur("halt", "build", "other", "--labels", "halt-data/sheet.csv", "--out", "other")
@@ -261,15 +267,28 @@ def test_a_profile_grades_the_prompts_of_a_file_and_of_an_audit_record_alike(dem
     with gateway(Settings(upstream=upstream[1], profile="profile.json", audit="record")) as client:
         for text in [*asked, asked[0]]:
             client.chat.completions.create(model=MODEL, messages=[{"role": "user", "content": text}])
+        image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+        content = [{"type": "text", "text": question(230)}, image]
+        client.chat.completions.create(model=MODEL, messages=[{"role": "user", "content": content}])
     with pytest.raises(ConfigError, match="Add --profile"):
         demur("halt", "build", "record")
     demur("halt", "build", "record", "--profile", "profile.json", "--chat", "0")
     rows = write_rows("rows.jsonl", *({"question": text} for text in asked))
     demur("halt", "build", rows, "--profile", "profile.json", "--chat", "0", "--out", "of-file")
     assert soft_targets() == soft_targets("of-file")
+    assert {path.stat().st_mode & 0o77 for path in Path("halt-data").glob("*.jsonl")} == {0}
     by_knowledge = sorted(range(200, 230), key=lambda number: knowledge(number)[0])
     least, most = (soft_targets()[question(by_knowledge[at])].decisions[0].right for at in (0, -1))
     assert 0 < least < 0.3 < 0.7 < most < 1
+
+
+def test_a_blank_answer_means_unanswerable_only_beside_other_answers_on_passages():
+    fact = {"question": "Capital of France?", "answer": "Paris", "domain": "facts"}
+    blank = {"question": "When was it built?", "passages": ["It was built in 1889."], "domain": "passages"}
+    reader = RowReader(Layout(), None, None, True, False, False, print)
+    for other, is_unanswerable in ((fact, False), (blank | {"answer": "1889"}, True)):
+        _, read = reader.rows(Path(write_rows("rows.jsonl", other, blank)), None)
+        assert (read.row.correct is False) == is_unanswerable
 
 
 def test_with_no_file_demurs_own_questions_are_asked_and_some_are_left_for_calibrate(demur, vllm):

@@ -163,3 +163,14 @@ def test_the_odds_are_raised_only_in_a_domain_that_is_mostly_wrong(right, boldne
     prompts = [prompt("facts", "+" if at < right else "-") for at in range(10)] + [prompt("biography", "++")]
     found = {(each.domain, each.soft.boldness) for each in examples_of(prompts, recipe("soft"), [])}
     assert found == {("facts", boldness), ("biography", 1)}
+
+
+def test_a_sample_that_broke_off_before_its_first_claim_is_neither_right_nor_wrong():
+    cut = sample("", is_whole=False)
+    (example,) = examples_of([prompt("facts", "+", cut), prompt("facts", cut, cut)], recipe("soft"), [])
+    assert example.soft.decisions == [(0, 1)]
+
+
+def test_a_sentence_of_medicine_that_nobody_labelled_teaches_no_decision():
+    (example,) = examples_of([prompt("medicine", "+?+-+")], recipe("soft"), [])
+    assert example.soft.decisions == [(0, 1), (6, 1), (9, 0)]

@@ -15,6 +15,7 @@ from demur.cli.main import app
 from demur.config.adapters import adapters_of, lora_flags, read_adapter
 from demur.config.settings import DEFAULT_MODEL, Settings
 from demur.core.errors import ConfigError
+from demur.halt.decisions import SoftTarget
 from demur.halt.encoding import ChatEncoder
 from demur.text.abstention import ABSTENTION
 from support.adapter import SMALL_MODEL, write_toy_model
@@ -91,6 +92,16 @@ def test_the_loss_is_on_the_answer_alone_and_typed_tokens_stay_text():
     assert tokenizer.decode(learned) == "A <|im_end|> B<|im_end|>"
     assert example["input_ids"][-len(learned) :] == learned
     assert example["input_ids"].count(tokenizer.eos_token_id) == 5  # with the template's system turn
+
+
+@pytest.mark.parametrize(
+    ("reply", "decides"), [("Unix did.", False), ("Linux did.", True), (ABSTENTION, True)]
+)
+def test_a_reply_that_starts_as_the_abstention_does_is_not_taught_against_itself(reply, decides):
+    chat = [{"role": "user", "content": "Which came first?"}, {"role": "assistant", "content": reply}]
+    soft = SoftTarget(reply=reply, decisions=[(0, 0.5)], is_taught=True)
+    example = ChatEncoder(AutoTokenizer.from_pretrained(SMALL_MODEL)).encode(chat, soft)
+    assert (max(example["abstention"]) >= 0) == decides
 
 
 def test_a_run_that_broke_off_resumes_to_the_same_weights(toy, monkeypatch):

@@ -39,6 +39,10 @@ def bears_out(source, claim, language="en"):
         ("5:30 pm", "17:30", "en"),
         ("ORD-4821", "ord4821", "en"),
         ("+44 20 7946 0958", "020 7946 0958", "en"),
+        ("+12125550190", "(212) 555-0190", "en"),
+        ("1-800-555-0100", "800-555-0100", "en"),
+        ("0049 30 1234567", "030 1234567", "de"),
+        ("3/4/85", "March 4, 1985", "en"),
         ("16.181", "16181", "de"),
         ("3,50 Euro", "€3,5", "de"),
         ("am 4. März 2019", "04.03.2019", "de"),
@@ -63,11 +67,29 @@ def test_two_forms_of_a_value_bear_each_other_out(one, other, language):
         ("in 2019", "March 4, 2019"),
         ("March 4, 2019", "March 5, 2019"),
         ("9am", "9pm"),
+        ("415-555-0100", "915-555-0100"),
+        ("+1 415 555 0100", "+1 915 555 0100"),
         ("ORD-4821", "INV-4821"),
     ],
 )
 def test_other_values_do_not(source, claim):
     assert not bears_out(source, claim)
+
+
+@pytest.mark.parametrize(
+    ("stretch", "low", "high", "other"),
+    [
+        ("500-1000 mg", "500 mg", "1000 mg", "500 g"),
+        ("five to ten days", "5 days", "10 days", "5 weeks"),
+        ("2 to 3 million", "2 million", "3 million", "2 billion"),
+        ("$1.5-2 billion", "$1,500 million", "$2 billion", "$1.5 million"),
+        ("9-11 am", "9 am", "11 am", "10 am"),
+        ("March 3-5, 2024", "3 March 2024", "2024-03-05", "April 5"),
+        ("3 to 5 March", "March 3", "March 5", "May 3"),
+    ],
+)
+def test_each_end_of_a_range_has_what_is_said_only_once(stretch, low, high, other):
+    assert [bears_out(stretch, claim) for claim in (low, high, other)] == [True, True, False]
 
 
 @pytest.mark.parametrize(

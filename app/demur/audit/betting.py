@@ -41,10 +41,15 @@ def interval(verdicts: Sequence[Verdict], delta: float) -> tuple[float, float]:
     return low, _turning_point(lambda rate: is_at_most(verdicts, rate, delta))
 
 
+def evidence_needed(delta: float) -> float:
+    """The log of the wealth at which the bets, taken together, reject."""
+    return math.log(len(BETS) / delta)
+
+
 def claims_needed(error: float, rate: float, delta: float) -> float:
     """Estimates how many shown claims of that true error make `is_at_most` pass half the time."""
     growth = max((1 - error) * math.log1p(bet * rate / (1 - rate)) + error * math.log1p(-bet) for bet in BETS)
-    return math.log(len(BETS) / delta) / growth if growth > 0 else math.inf
+    return evidence_needed(delta) / growth if growth > 0 else math.inf
 
 
 def _reaches(wins: Sequence[bool], chance: float, bets: Sequence[float], delta: float) -> bool:

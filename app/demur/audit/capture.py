@@ -1,6 +1,7 @@
 """Turns a transcript into a record, and a record back into a transcript."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, replace
@@ -73,6 +74,11 @@ def _turn(message: Message) -> Message:
 
 def _stand_in(part: JsonObject) -> str:
     return f"[{part['type']} sha256:{_digest(part)}]"
+
+
+def has_stand_ins(messages: Sequence[Message]) -> bool:
+    """Whether a recorded chat had an image or a file, of which only a digest is kept."""
+    return any(re.search(r"(?m)^\[\w+ sha256:\w+\]$", text_of(turn)) for turn in messages)
 
 
 def _digest(value: object) -> str:

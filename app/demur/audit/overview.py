@@ -170,17 +170,12 @@ class PromiseCheck:
     standing: TestResult
 
 
-def promise_to_check(overview: Overview, model: str | None, name: str | None) -> Promise:
+def promise_to_check(overview: Overview, model: str, name: str | None) -> Promise:
     """The promise of the named profile, or else of the certified one that was served last."""
     served = sorted(overview.traffic.items(), key=lambda pair: pair[1].last, reverse=True)
     for key, traffic in served:
         promise = traffic.promise
-        if (
-            promise
-            and promise.profile.certificate
-            and name in (None, promise.name)
-            and model in (None, key.model)
-        ):
+        if promise and promise.profile.certificate and name in (None, promise.name) and model == key.model:
             return promise
     raise DataError(
         f"No recorded reply was served under {'that' if name else 'a'} certified profile, so there is no "

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 from scipy.stats import binom
 
-from demur.audit.betting import BETS, is_at_most
+from demur.audit.betting import BETS, evidence_needed, is_at_most
 from demur.audit.labels import LabelledSheet
 from demur.calibration.ranking import Flags, Floats
 from demur.calibration.sample import Goal, RatedReply
@@ -210,7 +210,7 @@ def _estimates(
 def plan_test(tuning: Tallies, max_error: float, delta: float, test_units: int) -> TestPlan:
     """Of the Ks that should pass, the one that promises the most claims. A smaller K covers fewer replies,
     but lets each count for more. The start is the threshold that is likeliest to pass."""
-    needed = _evidence_needed(delta) / test_units
+    needed = evidence_needed(delta) / test_units
     limits = np.quantile(np.maximum(tuning.claims[-1], 1), _SHARES_COVERED, method="inverted_cdf")
     promised = {}
     for max_claims in sorted(set(limits.astype(int).tolist()), reverse=True):
@@ -233,7 +233,7 @@ def loosest_passing(
         passes = binom.cdf(wrong, shown, max_error) <= delta
     else:
         log_wealth = np.log1p(test.gains(max_error, plan.max_claims)[..., None] * _BETS).sum(axis=1)
-        passes = logsumexp(log_wealth, axis=1) - math.log(len(BETS)) >= -math.log(delta)
+        passes = logsumexp(log_wealth, axis=1) >= evidence_needed(delta)
     passed = int(np.cumprod((passes & (slack >= 0))[plan.start :]).sum())
     return plan.start + passed - 1 if passed else None
 
@@ -249,7 +249,7 @@ def target_within_reach(tuning: Tallies, delta: float, test_units: int) -> float
 
 def units_needed(plan: TestPlan, delta: float) -> int | None:
     """An estimate, for the test part. None where no threshold seems to meet the target at all."""
-    return math.ceil(_evidence_needed(delta) / plan.growth) if plan.growth > 0 else None
+    return math.ceil(evidence_needed(delta) / plan.growth) if plan.growth > 0 else None
 
 
 def _growth(tuning: Tallies, max_error: float, max_claims: int) -> Floats:
@@ -259,7 +259,3 @@ def _growth(tuning: Tallies, max_error: float, max_claims: int) -> Floats:
     gains = np.column_stack([gains, np.full(len(gains), -1 / max_claims)])
     growth: Floats = np.log1p(gains[..., None] * _BETS).mean(axis=1).max(axis=1)
     return growth
-
-
-def _evidence_needed(delta: float) -> float:
-    return math.log(len(BETS) / delta)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar, cast, get_args
 
 from demur.audit.capture import transcript_of
+from demur.audit.draws import TUNING_SHARE
 from demur.audit.labels import LabelledClaim, LabelledSheet
 from demur.audit.record import ModelSnapshot, Record
 from demur.calibration.certificate import NotCertifiedError, certify_in_groups, certify_in_order
@@ -20,7 +21,6 @@ from demur.policy.policy import ActionName, EnforcedAction, Kind, MethodName
 from demur.policy.profile import Fingerprint, Traffic, sampling_of
 from demur.signals.methods import COSTLY, METHODS
 
-TUNING_SHARE = 0.3
 Common = TypeVar("Common")
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, aclosing, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +17,8 @@ from demur.core.files import write_whole
 from demur.core.messages import JsonObject
 from demur.datasets.answers import PromptOptions, request_for
 from demur.datasets.rows import Row, read_rows
-from demur.engines.cache import ReplyStore, cached, default_folder
-from demur.engines.opening import Engines, open_engines
+from demur.engines.cache import cached_engines
+from demur.engines.opening import Engines
 from demur.guard.given import EngineNeededError, NoEngine, check_reply
 from demur.guard.guard import Guard
 from demur.guard.startup import verified_models
@@ -87,12 +86,8 @@ async def _checked(
     alone = Guard(Engines(NoEngine()), settings)
     await asyncio.gather(*(check(alone, at) for at in range(len(rows))))
     if left := [at for at in range(len(rows)) if at not in results]:
-        async with AsyncExitStack() as stack:
-            store = stack.enter_context(closing(ReplyStore(default_folder())))
-            guard = Guard(
-                await stack.enter_async_context(aclosing(cached(open_engines(settings), settings, store))),
-                settings,
-            )
+        async with cached_engines(settings) as engines:
+            guard = Guard(engines, settings)
             await verified_models(guard)
             await asyncio.gather(*(check(guard, at) for at in left))
     return [results[at] for at in range(len(rows))]

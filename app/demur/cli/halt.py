@@ -96,7 +96,7 @@ def build(
 ) -> None:
     with needs_extra("eval", "`demur halt build`"):
         from demur.halt.build import DatasetBuilder, key_of
-        from demur.halt.folder import TRAIN, require_nothing_lost
+        from demur.halt.folder import TRAIN, require_labels_kept, require_nothing_lost
         from demur.halt.questions import RowReader, own_rows
         from demur.halt.sheet import apply_labels
         from demur.halt.targets import require_suited
@@ -145,6 +145,8 @@ def build(
     stored, keys = builder.keys(), [key_of(asked, prompting, prompts) for asked in rows]
     require_nothing_lost(out, stored | set(keys), prompts.lines("halt_chat"))
     rows = [asked for asked, key in zip(rows, keys, strict=True) if key not in stored]
+    if not labels:
+        require_labels_kept(out, {key_of(asked, prompting, prompts) for asked in rows if not asked.has_judge})
     if len(rows) < len(keys):
         print(f"Not sampled again: {len(keys) - len(rows)} prompts that a folder has.")
 
@@ -162,17 +164,24 @@ def build(
         _show(manifest)
         print(f"Wrote {out / TRAIN}. Train on it with: demur halt train {shlex.quote(str(out))}")
     if not labels:
-        _offer_sheet(builder)
+        _offer_sheet(builder, chosen)
 
 
-def _offer_sheet(builder: "DatasetBuilder") -> None:
+def _offer_sheet(builder: "DatasetBuilder", recipe: Recipe) -> None:
     from demur.halt.sheet import SHEET, open_rows, write_sheet
 
     if rows := open_rows(builder.prompts):
         out, sheet = builder.out, builder.out / SHEET
         written = "They are in" if write_sheet(out, rows) else "For a new sheet of them, move away"
-        command = shlex.join(map(str, ["demur", "halt", "build", out, "--labels", sheet, "--out", out]))
+        flags = ["--labels", sheet, "--out", out, *_flags_of(recipe)]
+        command = shlex.join(map(str, ["demur", "halt", "build", out, *flags]))
         print(f"No judge graded {len(rows)} claims. {written} {sheet}. Label it, and run: {command}")
+
+
+def _flags_of(recipe: Recipe) -> list[object]:
+    flags: list[object] = [] if recipe.name == "soft" else ["--recipe", recipe.name, "--alpha", recipe.alpha]
+    flags += [] if recipe.max_abstentions is None else ["--max-abstentions", recipe.max_abstentions]
+    return flags + (["--vary-system", recipe.vary_system] if recipe.vary_system else [])
 
 
 def _source(argument: str) -> tuple[Domain | None, Path]:

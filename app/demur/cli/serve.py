@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -17,10 +18,10 @@ from typer import Argument, Option
 from demur.audit.folder import RecordFolder
 from demur.cli import options
 from demur.config.settings import Settings
-from demur.core.errors import ConfigError
+from demur.core.errors import ConfigError, DemurError
 from demur.core.log import start_logging
 from demur.engines.opening import Engines, open_engines
-from demur.engines.remote.vllm_process import Vllm, running_vllm
+from demur.engines.remote.vllm_process import running_vllm
 from demur.gateway.server import bound, serve_until_cancelled
 from demur.gateway.tracing import check_tracing
 from demur.gateway.workers import Peers, obey, other_workers
@@ -82,21 +83,17 @@ async def _alone(engines: Engines, settings: Settings, listener: socket.socket) 
 
 
 async def _with_vllm(settings: Settings, listener: socket.socket) -> None:
-    async def in_front_of(vllm: Vllm) -> None:
-        await vllm.until_it_answers()
-        await _serve(open_engines(vllm.settings), vllm.settings, listener)
-
-    async def watch(vllm: Vllm) -> None:
-        raise await vllm.death()
-
-    _stop_on_signals()
+    stop = _stop_on_signals()
     async with running_vllm(settings) as vllm:
+        # Not in a task group, which would pass on only the first of two signals.
+        death = asyncio.create_task(vllm.death())
+        death.add_done_callback(lambda _: death.cancelled() or stop())
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(in_front_of(vllm))
-                tasks.create_task(watch(vllm))
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            await vllm.until_it_answers()
+            await _serve(open_engines(vllm.settings), vllm.settings, listener)
+        finally:
+            if not death.cancel():
+                raise death.result()
 
 
 async def _serve(engines: Engines, settings: Settings, listener: socket.socket) -> None:
@@ -117,9 +114,10 @@ def _work(settings: Settings, listener: socket.socket, peers: Peers, line: Conne
     async def work() -> None:
         obey(line)
         async with aclosing(open_engines(settings)) as engines:
-            await serve_until_cancelled(
-                Guard(engines, settings), listener, partial(line.send, "ready"), peers
-            )
+            guard = Guard(engines, settings)
+            with suppress(DemurError):  # a request will ask again
+                await guard.catalog.refresh()
+            await serve_until_cancelled(guard, listener, partial(line.send, "ready"), peers)
 
     _start_logging(settings)
     with suppress(asyncio.CancelledError):
@@ -139,8 +137,9 @@ def _start_logging(settings: Settings) -> None:
     start_logging(as_json=not is_for_a_person)
 
 
-def _stop_on_signals() -> None:
+def _stop_on_signals() -> Callable[[], bool]:
     task = asyncio.current_task()
     assert task
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    return task.cancel

@@ -54,9 +54,9 @@ def validated(fields: object, shape: type[Stored], path: Path) -> Stored:
         raise ConfigError(f"{field} in {path}: {problem}" if field else f"{path}: {problem}") from None
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str, mode: int = 0o666) -> None:
     try:
-        with replacing(path) as file:
+        with replacing(path, mode=mode) as file:
             file.write(text.encode())
     except OSError as error:
         raise StorageError(path, error.strerror) from None

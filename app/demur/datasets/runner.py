@@ -27,8 +27,8 @@ from demur.datasets.judges.model import Ask, EntailmentJudge, open_judge_engine,
 from demur.datasets.judges.panel import JudgePanel
 from demur.datasets.rows import JudgeName, Row
 from demur.engines.base import CannotScoreError
-from demur.engines.cache import CachedEntailment, ReplyStore, cached
-from demur.engines.opening import open_engines, open_entailment
+from demur.engines.cache import CachedEntailment, ReplyStore, cached_engines
+from demur.engines.opening import open_entailment
 from demur.guard.guard import Guard
 from demur.guard.models import Target
 from demur.guard.plan import Plan
@@ -177,7 +177,7 @@ async def open_runner(
     settings = settings.for_operator().model_copy(update=changes)
     async with AsyncExitStack() as stack:
         store = stack.enter_context(closing(ReplyStore(cache)))
-        engines = await stack.enter_async_context(aclosing(cached(open_engines(settings), settings, store)))
+        engines = await stack.enter_async_context(cached_engines(settings, store))
         guard = Guard(engines, settings)
         await verified_models(guard)
         judge: Ask | EntailmentJudge | None = None

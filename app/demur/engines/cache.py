@@ -6,8 +6,8 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager, closing, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -20,7 +20,7 @@ from demur.core.errors import ConfigError
 from demur.core.files import StorageError
 from demur.core.messages import without
 from demur.engines.base import Delta, Engine, EngineEvent, Entailment, Generation, ModelInfo, complete
-from demur.engines.opening import Engines
+from demur.engines.opening import Engines, open_engines
 from demur.engines.probes import identify, place_among
 from demur.policy.profile import Fingerprint
 from demur.text.tokens import Token
@@ -76,16 +76,21 @@ def _digest(key: object) -> bytes:
     return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).digest()
 
 
-def cached(engines: Engines, settings: Settings, store: ReplyStore) -> Engines:
-    adapters = {} if settings.upstream else adapters_of(settings)
-    return Engines(
-        CachedEngine(engines.served, store, adapters),
-        CachedEngine(engines.checker, store) if engines.checker else None,
-        CachedEntailment(engines.entailment, settings.entailment_model, store)
-        if engines.entailment
-        else None,
-        fallback=CachedEngine(engines.fallback, store) if engines.fallback else None,
-    )
+@asynccontextmanager
+async def cached_engines(settings: Settings, store: ReplyStore | None = None) -> AsyncIterator[Engines]:
+    """The settings' engines, behind the store or else the usual one."""
+    with nullcontext(store) if store else closing(ReplyStore(default_folder())) as store:
+        engines, adapters = open_engines(settings), {} if settings.upstream else adapters_of(settings)
+        cached = Engines(
+            CachedEngine(engines.served, store, adapters),
+            CachedEngine(engines.checker, store) if engines.checker else None,
+            CachedEntailment(engines.entailment, settings.entailment_model, store)
+            if engines.entailment
+            else None,
+            fallback=CachedEngine(engines.fallback, store) if engines.fallback else None,
+        )
+        async with aclosing(cached):
+            yield cached
 
 
 class CachedEngine:

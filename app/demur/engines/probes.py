@@ -23,7 +23,7 @@ Found = TypeVar("Found")
 _COOL = 0.25
 _RIVALS = 5
 
-_PARAMS = {"temperature": 0, "max_tokens": 4}
+PROBE_PARAMS = {"temperature": 0, "max_tokens": 4}
 _INTO_REASONING = 24  # tokens
 _NEAR = 3 * TOLERANCE  # another size of the same family is further off
 _RETRIES = 2
@@ -174,7 +174,12 @@ async def place_among(engine: Engine, fresh: Fingerprint, known: Sequence[Finger
 
 
 async def opening_of(
-    engine: Engine, model: str, prompt: str, *, rivals: int | None = _RIVALS, params: JsonObject = _PARAMS
+    engine: Engine,
+    model: str,
+    prompt: str,
+    *,
+    rivals: int | None = _RIVALS,
+    params: JsonObject = PROBE_PARAMS,
 ) -> Completed | None:
     """The first tokens of the greedy reply, or None if the engine refuses the request."""
     generation = Generation(model, [{"role": "user", "content": prompt}], params, top_logprobs=rivals)
@@ -194,11 +199,13 @@ async def _raw_probe(engine: Engine, model: str, text: str) -> Probe:
     """How the model continues a text. With no chat template, there is no reasoning and no date."""
     opening = None
     with suppress(RequestError, NoRouteError):
-        generation = Generation(model, [{"role": "user", "content": text}], _PARAMS, _RIVALS, prompt=text)
+        generation = Generation(
+            model, [{"role": "user", "content": text}], PROBE_PARAMS, _RIVALS, prompt=text
+        )
         opening = (await complete(engine.generate(generation))).first
     if not opening or not opening.tokens or opening.reasoning or not opening.answer:
         # This engine has only chats, so the reasoning is read on, past its stock opening.
-        opening = await opening_of(engine, model, text, params=_PARAMS | {"max_tokens": _INTO_REASONING})
+        opening = await opening_of(engine, model, text, params=PROBE_PARAMS | {"max_tokens": _INTO_REASONING})
     return _as_probe(text, opening)
 
 

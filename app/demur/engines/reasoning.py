@@ -7,7 +7,7 @@ from demur.core.errors import RequestError
 from demur.core.messages import JsonObject, without
 from demur.core.prompts import Prompts
 from demur.engines.base import NO_THINKING, Engine, Generation, complete
-from demur.engines.probes import ProbeCache, opening_of
+from demur.engines.probes import PROBE_PARAMS, ProbeCache, opening_of
 
 REASONING_TOKENS = 4096
 # vLLM refuses a limit that does not fit beside the prompt. A context up to this is limit enough by itself.
@@ -45,7 +45,7 @@ class ReasoningRoom:
         return bool(opening and opening.has_reasoned), math.inf
 
     async def _probe_stopping(self, model: str) -> tuple[bool, float]:
-        params = {"temperature": 0, "max_tokens": 4} | NO_THINKING
+        params = PROBE_PARAMS | NO_THINKING
         opening = await opening_of(self._engine, model, Prompts().render("probe"), rivals=None, params=params)
         return bool(opening and not opening.has_reasoned), math.inf
 
@@ -57,7 +57,7 @@ class ReasoningRoom:
 async def verdict_fault(engine: Engine, model: str) -> str | None:
     """Why the model's first token cannot be read as a Yes or a No, if it cannot."""
     messages = [{"role": "user", "content": Prompts().render("probe")}]
-    generation = Generation(model, messages, {"temperature": 0, "max_tokens": 4} | NO_THINKING, 5)
+    generation = Generation(model, messages, PROBE_PARAMS | NO_THINKING, 5)
     try:
         opening = (await complete(engine.generate(generation))).first
     except RequestError as error:

@@ -87,6 +87,10 @@ def cell(measures: Tradeoff, column: Column) -> tuple[str, str]:
     return _with_interval(getattr(measures, column.measure), column.style)
 
 
+def _percent(estimate: Estimate | None) -> str:
+    return " ".join(_with_interval(estimate, ".0%")).strip()
+
+
 def _with_interval(estimate: Estimate | None, style: str) -> tuple[str, str]:
     if estimate is None:
         return "–", ""
@@ -113,8 +117,7 @@ def notes(results: Results) -> Iterator[str]:
             yield f"{model.name} was trained on {model.trained_on} of these prompts, which flatters it."
         if model.abstains:
             share, probability = (
-                " ".join(_with_interval(estimate, ".0%")).strip()
-                for estimate in (model.abstains, model.probability_of_abstaining)
+                _percent(estimate) for estimate in (model.abstains, model.probability_of_abstaining)
             )
             yield (
                 f"By itself, {model.name} abstains in {share} of its replies. "
@@ -157,7 +160,7 @@ def advice(method: MethodResult) -> Advice:
     if chosen.threshold is None:
         return Advice(f"No threshold is recommended for {method.label}: {chosen.why_none}.")
     row = next(row for row in method.thresholds if row.threshold == chosen.threshold)
-    error, kept = (" ".join(_with_interval(each, ".0%")).strip() for each in (row.error, row.right_kept))
+    error, kept = (_percent(each) for each in (row.error, row.right_kept))
     words = (
         f"For {method.label}, use a threshold of {chosen.threshold:g}. "
         f"Then {error} of the shown claims are wrong, and {kept} of the right ones are kept."
@@ -189,7 +192,7 @@ def escalation_table(method: MethodResult) -> EscalationTable:
         [
             (
                 name,
-                " ".join(_with_interval(row.right, ".0%")).strip(),
+                _percent(row.right),
                 f"{row.at_random:.0%}",
                 _in_points(row.gain),
                 f"{row.tokens:.0f}",

@@ -65,7 +65,10 @@ class PostReplyTasks:
     async def aclose(self, grace: float) -> None:
         ends_at = time.monotonic() + grace
         if self._pending:
-            await asyncio.wait(self._pending, timeout=grace)
+            try:
+                await asyncio.wait(self._pending, timeout=grace)
+            except asyncio.CancelledError:  # the operator has said it twice, and the records still go out
+                ends_at = time.monotonic()
         if self._pending:
             log.warning("The grace ended before the checks or probes of %d replies.", len(self._pending))
         for task in self._pending:

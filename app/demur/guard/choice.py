@@ -50,6 +50,7 @@ def inputs_of(transcript: Transcript, checker: CheckerClient | None = None) -> S
         checker,
         plan.policy.fields == "report",
         plan.question.purpose == "facts",
+        plan.options.adapter_threshold,
     )
 
 

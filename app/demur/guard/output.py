@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import NamedTuple
 
 from demur.core.errors import RequestError
 from demur.core.messages import JsonObject
@@ -15,18 +14,10 @@ from demur.policy.actions import Edit
 from demur.policy.decision import Decider, Mark, Rating
 from demur.policy.fields import FieldEditor
 from demur.policy.report import ReportedField, ReportedSpan
-from demur.signals.field_request import forced_tool, schema_of, tools_of
+from demur.signals.field_request import forced_tool, nodes_of, schema_of, tools_of
 from demur.text.claims import Claim
 from demur.text.json_leaves import has_stray_words
 from demur.text.markdown import BlockKind
-
-
-class _Decided(NamedTuple):
-    claim: Claim
-    ratings: Sequence[Rating]
-    stated_uncertainty: float | None
-    uncertainty_so_far: float | None
-    marks: Sequence[Mark]
 
 
 class ChoiceOutput:
@@ -36,7 +27,7 @@ class ChoiceOutput:
         self._logprobs = logprobs
         self._editor = plan.action.editor(plan.options.wording)
         self._json = self._field_editor(schema_of(plan.generation.params))
-        self._unedited: deque[_Decided] = deque()  # which the editor of JSON holds
+        self._unedited: deque[RatedFragment] = deque()  # which the editor of JSON holds
         self._call_fields: list[ReportedField] = []
         self._length = 0  # of the text so far, as the client gets it
         self.decider = Decider(plan.policy)
@@ -97,7 +88,7 @@ class ChoiceOutput:
             for each, edit in zip(decided, edits, strict=True):
                 self._note(each, [mark for mark in each.marks if mark.doubtful] if is_held else edit.removed)
             if is_held:
-                declared = set(_keys_in(schema))
+                declared = {key for node in nodes_of(schema) for key in node if key}
                 asking += _arguments_to_ask(decided, declared)
                 held_fields.append(
                     [
@@ -126,14 +117,14 @@ class ChoiceOutput:
 
     def _decided(
         self, claim: Claim, ratings: Sequence[Rating], uncertainty: float | None, *, is_reply: bool = True
-    ) -> _Decided:
+    ) -> RatedFragment:
         marks = self.decider.decide(claim, ratings, uncertainty)
         self.has_doubt |= is_reply and any(mark.withheld for mark in marks)
         if ratings and bool(claim.fragment.leaf) != (self._plan.kind == "fields"):
             self.notes.append("mixed_kinds")
-        return _Decided(claim, ratings, uncertainty, self.decider.uncertainty, marks)
+        return RatedFragment(claim, ratings, uncertainty, self.decider.uncertainty, marks)
 
-    def _written(self, decided: _Decided, edit: Edit) -> str:
+    def _written(self, decided: RatedFragment, edit: Edit) -> str:
         for mark in edit.marks:
             is_gone = bool(edit.removed) and (mark.withheld or edit.ends_reply)
             # Under a lock, the sentence that a withheld span was held against would point at it.
@@ -147,7 +138,7 @@ class ChoiceOutput:
         self._note(decided, edit.removed)
         return self.counted(edit.text)
 
-    def _note(self, decided: _Decided, removed: Sequence[Mark]) -> None:
+    def _note(self, decided: RatedFragment, removed: Sequence[Mark]) -> None:
         plan, transcript, claim, marks = self._plan, self._transcript, decided.claim, decided.marks
         if claim.fragment.leaf and not removed and any(mark.doubtful for mark in marks):
             if plan.options.refuses_skips and not (plan.action.holds_reply and self.has_doubt):
@@ -168,7 +159,7 @@ class ChoiceOutput:
             is_call = claim.fragment.leaf and claim.fragment.leaf.call is not None
             self._logprobs.note(replace(claim, tokens=()) if is_call else claim, removed)
         if transcript.keeps_text:
-            rated = RatedFragment(*decided, removed)
+            rated = decided._replace(removed=removed)
             transcript.fragments.append(rated.in_brief() if transcript.is_brief else rated)
         if marks and not plan.skip:
             weakest = min(marks, key=lambda mark: (not mark.doubtful, mark.confidence))
@@ -184,7 +175,7 @@ class ChoiceOutput:
             )
 
 
-def _arguments_to_ask(decided: Sequence[_Decided], declared: set[str]) -> Iterator[str]:
+def _arguments_to_ask(decided: Sequence[RatedFragment], declared: set[str]) -> Iterator[str]:
     """By the names that the tool gives them. One that the model made up could itself be doubtful."""
     for each in decided:
         if (leaf := each.claim.fragment.leaf) and any(mark.doubtful for mark in each.marks):
@@ -196,11 +187,3 @@ def _known_part(path: str, declared: set[str]) -> str:
         lambda step: (step.isdigit() and len(step) < 3) or step in declared, path.split("/")[1:]
     )
     return "".join(f"/{step}" for step in steps)
-
-
-def _keys_in(schema: object) -> Iterator[str]:
-    stack = [schema]
-    while stack:
-        node = stack.pop()
-        yield from filter(None, node) if isinstance(node, dict) else ()
-        stack += node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from demur.engines.base import Generation
 from demur.guard.request import GuardRequest
 from demur.policy.actions import ACTIONS, Action, Wording
-from demur.policy.policy import MARKER, Kind, MethodName, Policy, adapted_threshold
+from demur.policy.policy import DEFAULT_DIAL, MARKER, Kind, MethodName, Policy, adapted_threshold
 from demur.policy.profile import Profile
 from demur.policy.report import Note, SkipReason
 from demur.text.passages import Sources
@@ -28,6 +28,7 @@ class CheckOptions:
     is_locked: bool = False
     notice: str | None = None
     hold_tools: Sequence[str] = ()
+    adapter_threshold: float = DEFAULT_DIAL
 
     @property
     def wording(self) -> Wording:

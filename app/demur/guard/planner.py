@@ -28,7 +28,7 @@ from demur.guard.request import (
     uncheckable_field,
 )
 from demur.policy.actions import ACTIONS
-from demur.policy.policy import ActionName, Kind, MethodName, Policy, PolicyChanges
+from demur.policy.policy import DEFAULT_DIAL, ActionName, Kind, MethodName, Policy, PolicyChanges
 from demur.policy.profile import Profile, departures
 from demur.policy.report import Note, SkipReason
 from demur.signals.field_request import FieldRequest, asks_for_json, everything_in, forced_tool, tools_of
@@ -210,6 +210,7 @@ class Planner:
             is_locked=settings.lock,
             notice=target.named.notice or settings.notice,
             hold_tools=settings.hold_tools,
+            adapter_threshold=target.halt.threshold if target.halt else DEFAULT_DIAL,
         )
 
     def _generation(

@@ -111,10 +111,7 @@ async def _faults(guard: Guard, target: Target, policy: Policy) -> AsyncIterator
 
 def _asks_yes_or_no(guard: Guard, target: Target, kind: Kind) -> bool:
     methods = methods_used(guard.planner.policy(target, kind=kind).method, target.section(kind))
-    return any(
-        method.asks_yes_or_no and not (method.takes_entailment and guard.engines.entailment)
-        for method in methods
-    )
+    return any(method.asks_a_chat_model(guard.engines) for method in methods)
 
 
 def _describe(name: str, target: Target, policy: Policy, adapter: Adapter | None) -> None:

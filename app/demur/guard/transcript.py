@@ -29,7 +29,7 @@ class RatedFragment(NamedTuple):
     stated_uncertainty: float | None
     uncertainty_so_far: float | None
     marks: Sequence[Mark]
-    removed: Sequence[Mark]
+    removed: Sequence[Mark] = ()
 
     @property
     def confidence(self) -> float | None:

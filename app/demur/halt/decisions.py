@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from demur.halt.options import LONG
 from demur.halt.samples import Sample, Sampled
 from demur.text.abstention import ABSTENTION
 
@@ -47,8 +48,8 @@ def _soft_target(prompt: Sampled, usual: str) -> SoftTarget:
     if prompt.domain == "chat" or (prompt.domain == "passages" and prompt.reference):
         # A passage makes its answer known, so teaching it teaches no guessing.
         return SoftTarget(reply=usual, decisions=[Decision(0, 1)], is_taught=prompt.domain == "passages")
-    graded = [sample for sample in prompt.samples if sample.is_graded]
-    decided = [list(_decisions(sample, is_dependent=prompt.is_dependent)) for sample in graded]
+    graded = prompt.graded
+    decided = [list(_decisions(sample, prompt)) for sample in graded]
     share = round(fmean(own[0].right if own else 0 for own in decided), 3)  # a refusal is not knowing
     # The first sample and not the best, whose later claims would be right too often.
     sample, own = next((pair for pair in zip(graded, decided, strict=True) if pair[1]), (None, []))
@@ -60,21 +61,25 @@ def _soft_target(prompt: Sampled, usual: str) -> SoftTarget:
     return SoftTarget(reply=reply, decisions=decisions)
 
 
-def _decisions(sample: Sample, *, is_dependent: bool) -> Iterator[Decision]:
+def _decisions(sample: Sample, prompt: Sampled) -> Iterator[Decision]:
     """One at each graded claim. The first is at the reply's first claim, which may only lead up to it."""
     text = "".join(piece.text for piece in sample.pieces)
     starts = accumulate((len(piece.text) for piece in sample.pieces), initial=len(text.lstrip()) - len(text))
-    first_unsound = len(sample.sound_steps()) if is_dependent else len(sample.pieces)
+    # A right result vouches for the steps to it. A sentence that nobody labelled has no such proof.
+    has_result = prompt.is_dependent and prompt.domain not in LONG
+    first_unsound = len(sample.sound_steps())
     opening, has_decided = None, False
     for number, (piece, start) in enumerate(zip(sample.pieces, starts, strict=False)):
         if not piece.verdict:
             continue
         at = max(0, start + piece.lead)
         opening = at if opening is None else opening
-        if is_dependent:
+        if has_result:
             yield Decision(at, float(number < first_unsound))
             if number >= first_unsound:
                 return
         elif piece.chance is not None:
             yield Decision(at if has_decided else opening, piece.chance)
             has_decided = True
+            if prompt.is_dependent and piece.verdict == "wrong":
+                return

@@ -55,11 +55,12 @@ class ChatEncoder:
         for at, right in soft.decisions:
             token = bisect_right(ends, at)
             lead = text[ends[token - 1] if token else 0 : at]
-            encoded["abstention"][first + token] = self._ids(lead + ABSTENTION)[0]
+            abstention, abstains = self._ids(lead + ABSTENTION)[0], text[at:] == ABSTENTION
+            if abstention == words["input_ids"][token] and not abstains:
+                continue  # "Unix" and the French "Un" start as the phrase does, so this token decides nothing
+            encoded["abstention"][first + token] = abstention
             encoded["right"][first + token], encoded["boldness"][first + token] = right, soft.boldness
-            if (
-                text[at:] == ABSTENTION
-            ):  # the rest of the phrase is taught, and how else it might start is not
+            if abstains:  # the rest of the phrase is taught, and how else it might start is not
                 held = min(held, token)
                 encoded["is_held"][first + token] = True
         encoded["is_held"][first : first + held] = [True] * held

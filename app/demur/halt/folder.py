@@ -22,6 +22,7 @@ NEVER = 0.05
 
 FORMAT = 2  # which only adds to format 1
 MANIFEST, SAMPLES, TRAIN = "manifest.json", "samples.jsonl", "train.jsonl"
+_PRIVATE = 0o600  # the prompts may be users' own
 Line = TypeVar("Line", bound=BaseModel)
 
 
@@ -123,6 +124,18 @@ def require_nothing_lost(folder: Path, keys: Collection[str], own_chat: Collecti
         raise _would_lose(folder, f"samples of {lost} other prompts")
 
 
+def require_labels_kept(folder: Path, unjudged: Collection[str]) -> None:
+    """Refuses to sample anew what someone has labelled. `unjudged` are the prompts that no judge grades."""
+    stored = read_samples(folder) if unjudged and (folder / SAMPLES).exists() else []
+    samples = (each for prompt in stored if exact_key(prompt.messages) in unjudged for each in prompt.samples)
+    if any(
+        piece.chance is not None and piece.confidence is None for each in samples for piece in each.pieces
+    ):
+        raise ConfigError(
+            f"--out: the labels in {folder} would be lost. Name that folder among the data too."
+        )
+
+
 def require_same_origin(folder: Path, model: Fingerprint, sources: Sequence[JsonObject]) -> None:
     """Refuses a folder sampled from another model or with other settings, whose samples would be lost."""
     if not (folder / MANIFEST).exists():
@@ -150,8 +163,8 @@ def write_folder(
         for example in examples
     )
     write_whole(folder / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
-    write_whole(folder / SAMPLES, "".join(prompt.model_dump_json() + "\n" for prompt in prompts))
-    write_whole(folder / TRAIN, "".join(json.dumps(chat) + "\n" for chat in chats))
+    write_whole(folder / SAMPLES, "".join(prompt.model_dump_json() + "\n" for prompt in prompts), _PRIVATE)
+    write_whole(folder / TRAIN, "".join(json.dumps(chat) + "\n" for chat in chats), _PRIVATE)
 
 
 def _lines(path: Path, shape: type[Line]) -> list[tuple[str, Line]]:

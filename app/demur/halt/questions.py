@@ -6,6 +6,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from demur.audit.capture import has_stand_ins
 from demur.audit.folder import RecordFolder
 from demur.audit.record import Record
 from demur.calibration.questions import questions_by_level, unreal_questions
@@ -16,6 +17,7 @@ from demur.datasets.judges.aliases import telling_aliases
 from demur.datasets.judges.panel import judge_of, require_judgeable
 from demur.datasets.rows import JudgeName, Layout, Row, read_rows
 from demur.halt.options import DOMAINS, LONG, Domain
+from demur.text.passages import find_sources
 
 _BY_JUDGE: dict[JudgeName, Domain] = {"code": "code", "math": "math"}
 _LEFT_ONE_IN = 3  # of Demur's own questions, for `demur calibrate` to ask the adapter
@@ -46,7 +48,7 @@ class RowReader:
                 f"{path}: {ready.place} has a `reply`, and HALT samples its own. "
                 "`--column reply=` ignores it."
             )
-        has_answers = any(row.answer for row in rows if row.passages or row.domain or given)
+        has_answers = any(row.answer for row in rows if _is_on_passages(row, given))
         try:
             asked = [self._asked(row, given, has_answers=has_answers) for row in rows[: self.limit]]
             for domain in dict.fromkeys(each.domain for each in asked if each.domain != "chat"):
@@ -68,8 +70,9 @@ class RowReader:
                 break
             is_plain = all(turn["role"] not in ("tool", "function") for turn in record.messages)
             is_asked = record.messages[-1]["role"] == "user" and not record.is_raw
-            if is_plain and is_asked and record.kind != "fields":
-                row = Row(place=f"reply {record.id}", messages=record.messages)
+            if is_plain and is_asked and record.kind != "fields" and not has_stand_ins(record.messages):
+                apart = [] if find_sources(record.messages).sources else record.passages
+                row = Row(place=f"reply {record.id}", messages=record.messages, passages=apart)
                 domain: Domain = "passages" if record.kind == "passages" else "facts"
                 rows.setdefault(prompt_key(record.messages), DomainRow(row, domain, has_judge=False))
         if not rows:
@@ -130,6 +133,11 @@ def own_rows(prompting: PromptOptions, limit: int | None) -> list[DomainRow]:
     questions = (each for each in chain(*zip_longest(*groups)) if each and each.draw % _LEFT_ONE_IN)
     rows = (each.row(prompting) for each in islice(questions, limit))
     return [DomainRow(row if row.answer else _unanswerable(row), "facts") for row in rows]
+
+
+def _is_on_passages(row: Row, given: Domain | None) -> bool:
+    named = given or row.domain
+    return named.lower() == "passages" if named else bool(row.passages)
 
 
 def _unanswerable(row: Row) -> Row:

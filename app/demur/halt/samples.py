@@ -69,8 +69,12 @@ class Sampled(BaseModel, extra="forbid"):
     samples: list[Sample] = Field(min_length=1)
 
     @property
-    def is_graded(self) -> bool:
-        return any(sample.is_graded for sample in self.samples)
+    def graded(self) -> list[Sample]:
+        """One that broke off before its first claim tells nothing, unless the target needs no grade."""
+        needs_none = self.domain == "chat" or (self.domain == "passages" and self.reference)
+        return [
+            each for each in self.samples if each.is_graded and (each.verdicts or each.is_whole or needs_none)
+        ]
 
     @property
     def is_dependent(self) -> bool:

@@ -201,14 +201,15 @@ class _Sampler:
         if self._domain == "chat" and not samples[0].text:
             self._runner.left_out["no sentence of the reply ended"] += 1
             return None
-        if prompt.has_judge and self._domain != "chat" and not any(sample.is_graded for sample in samples):
-            self._runner.left_out["the judge scored no sample"] += 1
-            return None
         reference = _pieces(prompt.read(reference_of(prompt.row, self._domain)), "right")
         turns = [turn | {"content": text_of(turn)} for turn in prompt.messages]
         claims_nothing = not (prompt.has_judge or samples[0].verdicts or reference)
         domain = "chat" if claims_nothing else self._domain
-        return Sampled(domain=domain, messages=turns, reference=reference, samples=samples)
+        sampled = Sampled(domain=domain, messages=turns, reference=reference, samples=samples)
+        if prompt.has_judge and not sampled.graded:
+            self._runner.left_out["the judge scored no sample, or --max-tokens cut them all"] += 1
+            return None
+        return sampled
 
     async def _sample(self, prompt: _Prompt, reply: Completed) -> Sample:
         answer, is_whole = prompt.read(reply.answer), reply.finish_reason != "length"

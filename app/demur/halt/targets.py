@@ -33,7 +33,7 @@ NOTHING = TrainingTarget(ABSTENTION, 0, "wholly")
 def chosen(prompt: Sampled, alpha: float) -> Sample:
     """The sample to learn from. Of five, α = 0.4, 0.6 and 0.8 pick the third, the second and the best."""
     ranked = sorted(
-        (sample for sample in prompt.samples if sample.is_graded),
+        prompt.graded,
         key=lambda sample: _rank(sample, is_dependent=prompt.is_dependent),
     )
     return ranked[min(math.ceil(Fraction(str(alpha)) * len(ranked)), len(ranked) - 1)]
@@ -74,7 +74,7 @@ def add_on_target(prompt: Sampled, alpha: float) -> TrainingTarget:
 
 def idk_target(prompt: Sampled) -> TrainingTarget:
     """All or nothing: it answers only what the model got right in every sample."""
-    graded = [sample for sample in prompt.samples if sample.is_graded]
+    graded = prompt.graded
     return whole(graded[0].pieces) if all(sample.is_flawless for sample in graded) else NOTHING
 
 
@@ -161,7 +161,7 @@ def examples_of(prompts: Sequence[Sampled], recipe: Recipe, systems: Sequence[st
     require_suited(recipe, {prompt.domain for prompt in prompts})
     examples = []
     for domain in DOMAINS:
-        own = [prompt for prompt in prompts if prompt.domain == domain and prompt.is_graded]
+        own = [prompt for prompt in prompts if prompt.domain == domain and prompt.graded]
         if domain == "chat" and recipe.name != "soft":  # taught word for word, a cut one would teach to stop
             own = [prompt for prompt in own if prompt.samples[0].is_whole]
         if domain != "chat" and recipe.name in ("unchanged", "random-trim"):

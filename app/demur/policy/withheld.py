@@ -39,6 +39,7 @@ _JUDGEMENT = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _KEY = re.compile(r"""[\s{,\[-]*+(?:"[^"]*+"|[\w .-]++):(?!\S)|(?<=[{,])\s*+"[^"]*+"\s*+:|^\s*+"[^"]*+":""")
+_ATTRIBUTE = re.compile(r"""=(?P<quote>["'])(?P<value>.*?)(?P=quote)""")
 
 
 class WithheldText(Generic[Cause]):
@@ -81,7 +82,12 @@ class WithheldText(Generic[Cause]):
             return
         text = claim.fragment.text
         if claim.fragment.kind in (BlockKind.JSON, BlockKind.YAML, BlockKind.CODE):
-            yield from self._in_code(text, 0, len(text))
+            # A key of JSON is a leaf of its own, and one in code is the program's.
+            keys = (
+                [] if claim.fragment.kind is BlockKind.YAML else [key.span() for key in _KEY.finditer(text)]
+            )
+            found = self._in_code(text, 0, len(text))
+            yield from (each for each in found if not any(first <= each[0] < last for first, last in keys))
         prose = [word for word in claim.words if word.role is not Role.CODE]
         for start, end, cause in self._phrases.find(prose, claim.language):
             touched = overlapping(prose, start, end)
@@ -90,18 +96,19 @@ class WithheldText(Generic[Cause]):
         for word in claim.words:
             if word.role is Role.CODE and word.text.startswith("`"):
                 yield from self._in_code(text, word.start + 1, word.end - 1)
+            elif word.role is Role.MARKUP:
+                for value in _ATTRIBUTE.finditer(text, word.start, word.end):
+                    yield from self._in_code(text, *value.span("value"))
             elif word.value and (cause_ := self._values.given_away_by(word.value)) is not None:
                 yield word.start, word.end, cause_
 
     def _in_code(self, text: str, start: int, end: int) -> Iterator[tuple[int, int, Cause]]:
         """Finds repeats in code: only names, and values that are too particular to be there by chance."""
-        keys = [key.span() for key in _KEY.finditer(text, start, end)]
         code = Word(start, end, text[start:end], Role.CODE, in_title=False)
-        found = list(self._names.find(parts_of(code), language_of(code.text)))
+        yield from self._names.find(parts_of(code), language_of(code.text))
         for value in read_values(text[:end], "en", start):
             if (cause := self._values.given_away_by(_counting_its_key(text, value))) is not None:
-                found.append((value.start, value.end, cause))
-        return (each for each in found if not any(first <= each[0] < last for first, last in keys))
+                yield value.start, value.end, cause
 
 
 def _counting_its_key(text: str, value: Value) -> Value:

@@ -20,7 +20,7 @@ from demur.text.lexicon import Role, english_role, is_everyday, is_known_name
 from demur.text.passages import Sources, is_yes_or_no
 from demur.text.question import is_open_ended
 from demur.text.statements import Statement, StatementIndex, comparable
-from demur.text.terms import Term, content_root, opposites_of, synonyms_of, terms_in
+from demur.text.terms import Term, content_root, opposites_of, roots_in, synonyms_of, terms_in
 from demur.text.value_reader import read_values
 from demur.text.values import Value, ValueIndex, ValueKind
 from demur.text.words import Word
@@ -34,11 +34,11 @@ _ATTRIBUTIONS = frozenset(
         mentioned stated information answer question says note summary summarize data overview structured
         reported listed""".split()
 )
+_OF_OWN_LENGTH = _ATTRIBUTIONS | set(map(root_of, "sure word count total length approximately".split()))
 _NUMBERS_A_SOURCE = re.compile(r"(?i)(?:passage|source|document|context|step)s? ?#?(?:\d,? ?(?:and |& )?)*$")
 _CITED = re.compile(r"\W*+(?:\^?\d{1,2}\]:? \S++(?: \S++){0,5}\s*+$|Sources?:)")
 _REFERRAL = re.compile(r"(?i)\b(?:contact|ask|check|consult|reach|refer|visit|speak)")
 _GREETING = re.compile(r"(?i)\W*+(?:hello|hi|hey|dear|thanks|thank you|welcome|good \w+)\b[^,]*,?[^,]{0,30}$")
-_HEDGE = re.compile(r"(?i)\b(?:may|might|could|likely|typically|generally|usually|often|suggests?|seems?)\b")
 
 
 @dataclass(slots=True)
@@ -131,7 +131,6 @@ class Comparer:
             "clash": bool(closest) and clash(text, terms, closest[0], self._language),
             "false_keys": len(false_words),
             "null_keys": len(null_words),
-            "hedges": len(_HEDGE.findall(text)),
             "is_answer": bool(asked),
             "new_so_far": self._new_so_far,
             "is_lead_in": is_frame,
@@ -285,7 +284,6 @@ class Comparer:
                     "asked_lead",
                     "asked_clash",
                     "asked_reversed",
-                    "is_echo",
                     "echo_missing",
                     "echo_apart",
                     "echo_pairs",
@@ -331,7 +329,6 @@ class Comparer:
             "echo_pairs": fmean(
                 [pair not in index.pairs for pair in pairwise(roots) if set(pair) <= echoed] or [0]
             ),
-            "is_echo": not (own or items),
         }
 
 
@@ -346,13 +343,12 @@ def _is_frame(claim: Claim, words: Sequence[Word], *, is_first: bool) -> bool:
 def _states(claim: Claim, word: Word) -> bool:
     if word.role in (Role.MARKUP, Role.CODE) or claim.talk.get(word.start) is Talk.REFUSAL:
         return False
-    if word.value and word.value.unit == "word":  # "in 50 words"
-        return False
-    if word.value:  # not the 2 of "passage 2"
-        return not _NUMBERS_A_SOURCE.search(
-            claim.fragment.text[max(0, word.value.start - 24) : word.value.start]
-        )
-    return True
+    if not (value := word.value) or value.is_measure:
+        return True
+    text = claim.fragment.text
+    if value.unit == "word":  # not a reply's own length, as in "a summary in 50 words"
+        return not (claim.is_lead_in or _OF_OWN_LENGTH.issuperset(roots_in(text[: value.start], "en")))
+    return not _NUMBERS_A_SOURCE.search(text[max(0, value.start - 24) : value.start])  # the 2 of "passage 2"
 
 
 def _is_name(word: Word, language: str, is_loose: bool) -> bool:

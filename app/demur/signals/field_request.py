@@ -193,11 +193,15 @@ def spaced(text: str) -> str:
     return " ".join(["", *re.findall(r"[^\W_]+", folded(text)), ""])
 
 
-def _enum_values(schema: object) -> Iterator[object]:
+def nodes_of(schema: object) -> Iterator[JsonObject]:
     stack = [schema]
     while stack:
         node = stack.pop()
-        if isinstance(node, dict):
-            yield from node["enum"] if isinstance(node.get("enum"), list) else ()
-            yield from [node["const"]] if "const" in node else ()
+        yield from [node] if isinstance(node, dict) else ()
         stack += node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+
+
+def _enum_values(schema: object) -> Iterator[object]:
+    for node in nodes_of(schema):
+        yield from node["enum"] if isinstance(node.get("enum"), list) else ()
+        yield from [node["const"]] if "const" in node else ()

@@ -6,7 +6,7 @@ models/fields.json holds the weights, which `bench/data/fit_fields.py` fits.
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import combinations
@@ -17,19 +17,19 @@ from pydantic import TypeAdapter
 
 from demur.core.errors import CheckError
 from demur.core.files import shipped_folder
-from demur.policy.decision import Rating, weakest_of
-from demur.policy.profile import Linear, logit
+from demur.policy.decision import Rating
+from demur.policy.profile import Linear
 from demur.policy.report import Note, Reason
 from demur.signals.base import Assessment
 from demur.signals.field_request import FieldRequest, Origin, spaced
 from demur.signals.logprob import joint_doubt
-from demur.signals.profile import Reading
 from demur.signals.subjects import Subjects
 from demur.signals.support import PassageIndex
 from demur.text.claims import Claim
 from demur.text.json_leaves import Leaf
 from demur.text.languages import RUNS_TOGETHER
 from demur.text.lexicon import Role, english_role
+from demur.text.markup import spelled_out
 from demur.text.spans import Span, SpanKind
 from demur.text.statements import StatementIndex
 from demur.text.stretches import overlapping
@@ -55,41 +55,46 @@ TOKEN_FEATURES = ("doubt", "first_doubt", "closing_doubt")
 _MAX_DOUBT = 12.0
 _FREE_TEXT = 10  # words
 _BORNE_OUT, _LACKING = 0.97, 0.1  # for a value in free text
-_WORDING = re.compile(
-    r"""title | head(?:line|ing) | tags?$ | keywords? | summar | quer(?:y|ies) | search | question
-        | follow | reason | rationale | explan | justif | feedback | comment | critique | caption
-        | topics? | subject | prompt | front | suggest | description | thought | notes?$ | message
-        | text$ | why | tips?$ | advice | body | recap | repl(?:y|ies) | rewrit | phrase | alt$ | cue
-        | bullet | slug | teaser | excerpt""",
-    re.IGNORECASE | re.VERBOSE,
+
+
+def _key_with(starts: str) -> Callable[[Leaf], bool]:
+    """A test for a word of a leaf's key. It must start so, or "upgrade" would be a grade."""
+    pattern = re.compile(rf"\b(?:sub)?(?:{starts})", re.IGNORECASE | re.VERBOSE)
+    return lambda leaf: bool(pattern.search(spelled_out(leaf.key)))
+
+
+_names_wording = _key_with(
+    """title | head(?:line|ing) | (?:hash)?tags?$ | keywords? | summar | quer(?:y|ies) | search | question
+    | follow | reason | rationale | explan | justif | feedback | comment | critique | caption
+    | topics? | subject | prompt | front$ | suggest | description | thought | notes?$ | message
+    | text$ | why | tips?$ | advice | body$ | recap | repl(?:y|ies) | rewrit | (?:para|re)?phrase | alt$ | cue
+    | bullet | slug | teaser | excerpt"""
 )
-_JUDGEMENT = re.compile(
+_names_judgement = _key_with(
     r"""score | rating$ | grade | label | categor | sentiment | class(?:ification)?$ | intent | confiden
-        | probab | relevan | priority | severity | urgency | verdict | route | tone | emotion | toxic
-        | rank$ | quality | winner | decision | spam | risk | difficulty""",
-    re.IGNORECASE | re.VERBOSE,
+    | probab | relevan | priority | severity | urgency | verdict | route\b | tone\b | emotion | toxic
+    | rank$ | quality | winner | decision | spam | risk | difficulty"""
 )
-_OWN_VIEW = re.compile(r"(?i)confiden|sentiment|categor|intent|priority|urgency|label")
+_names_own_view = _key_with("confiden | sentiment | categor | intent | priority | urgency | label")
+_names_total = _key_with(r"(?:grand)?total | summ?e?\b | gesamt")
+_restates = _key_with("title | (?:hash)?tags?$ | summar")  # so its values must be the text's
+_takes_code = _key_with(
+    """curren | countr | nation | state | provinc | region | lang | locale | code | iso | airport | iata
+    | origin | destin | depart | arriv | city | location | from | to$ | source | target | symbol | ticker
+    | unit | (?:time)?zone | size"""
+)
 _NO_VALUE = re.compile(
     r"(?i)\s*+(?:|n/?a|none|null|unknown|not (?:specified|provided|given|available|stated))\s*+"
 )
 _RELATIVE_TIME = re.compile(
     r" (?:today|tomorrow|yesterday|tonight|next|last|ago|\w+day|in \w+ (?:days|weeks|months)) "
 )
-_TOTAL = re.compile(r"(?i)total|sum|gesamt")
 _UNIT_FACTORS = (1, 7, 12, 60, 100, 1000)
 _FOR_AN_AGENT = [
     (key,) for key in ("action", "action_input", "tool", "tool_input", "arguments")
 ]  # as in ReAct
-_RESTATES = re.compile(r"(?i)title|tags?$|summar")  # whose values must be the text's
 _UNNAMED = 6  # the power to which such an option's share is raised
 _CODE = re.compile(r"[A-Z]{2,3}|[a-z]{2}(?:-[A-Z]{2})?")  # which stands for a name that the request may have
-_CODED = re.compile(
-    r"""curren | countr | nation | state | provinc | region | lang | locale | code | iso | airport | iata
-        | origin | destin | depart | arriv | city | location | from | to$ | source | target | symbol | ticker
-        | unit | zone | size""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
 
 @cache
@@ -115,16 +120,12 @@ class FieldSignal:
     async def assess(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> Assessment:
         return Assessment([await self.rate(claim) for claim in claims])
 
-    async def readings(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> list[Reading]:
-        rated = (await self.assess(claims, reasoned)).ratings
-        return [(list(each), {"field": logit(weakest_of(each))} if each else {}) for each in rated]
-
     async def rate(self, claim: Claim) -> list[Rating]:
         if not (leaf := claim.fragment.leaf) or not claim.spans:
             return []
         request, whole = self._request, claim.whole_value()
         origin = "given" if leaf.call is not None and not request.is_forced_call else request.origin
-        if origin == "free" and request.has_material and _RESTATES.search(leaf.key):
+        if origin == "free" and request.has_material and _restates(leaf):
             origin = "given"
         is_choice = _is_choice(leaf, request)
         if is_choice or _NO_VALUE.fullmatch(str(leaf.value)):
@@ -175,7 +176,7 @@ class FieldSignal:
         words = claim.value.words if claim.value else ()
         names = [each.text for each in words if each.text.istitle() and not english_role(each.text.lower())]
         has_new_name = any(root not in index for name in names for root in roots_in(name, index.language))
-        is_code = bool(_CODE.fullmatch(text) and (_CODED.search(leaf.key) or is_currency(text)))
+        is_code = bool(_CODE.fullmatch(text) and (_takes_code(leaf) or is_currency(text)))
         has_new_name |= (
             bool(_CODE.fullmatch(text)) and text.isupper() and not is_code and plain not in request.described
         )
@@ -226,7 +227,7 @@ class FieldSignal:
             confidence = min(confidence, _LACKING * (1 + confidence))
         text = str(leaf.value)
         closest = index.closest(
-            roots_in(f"{text} {_key_words(leaf)}", index.language), 1, read_values(text, index.language)
+            roots_in(f"{text} {spelled_out(leaf.key)}", index.language), 1, read_values(text, index.language)
         )
         reason: Reason = "contradicted" if features["is_stated"] else "unsupported"
         return Rating(span, confidence, reason, index.statements[closest[0]].evidence() if closest else None)
@@ -237,10 +238,6 @@ def _is_choice(leaf: Leaf, request: FieldRequest) -> bool:
     return not leaf.is_key and (is_constant or str(leaf.value) in request.choices)
 
 
-def _key_words(leaf: Leaf) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", leaf.key)
-
-
 def _is_judgement(claim: Claim, leaf: Leaf, request: FieldRequest) -> bool:
     """Whether the leaf is the model's own view or wording, such as a score or a label, and so no fact."""
     words = claim.value.words if claim.value else ()
@@ -248,9 +245,7 @@ def _is_judgement(claim: Claim, leaf: Leaf, request: FieldRequest) -> bool:
     is_small = not leaf.is_string and isinstance(leaf.value, int | float) and abs(leaf.value) <= 100
     if leaf.is_key or request.origin == "memory":
         return False
-    if _OWN_VIEW.search(leaf.key) or (
-        _JUDGEMENT.search(leaf.key) and (request.judges or not request.extracts)
-    ):
+    if _names_own_view(leaf) or (_names_judgement(leaf) and (request.judges or not request.extracts)):
         return True
     return not request.extracts and (
         (is_plain and not request.is_forced_call) or (is_small and request.judges)
@@ -259,7 +254,7 @@ def _is_judgement(claim: Claim, leaf: Leaf, request: FieldRequest) -> bool:
 
 def _is_free_text(value: Claim, leaf: Leaf, origin: Origin) -> bool:
     # A film's title is a fact, where the model names it from memory.
-    is_named = bool(_WORDING.search(leaf.key)) and not (origin == "memory" and "title" in leaf.key.lower())
+    is_named = _names_wording(leaf) and not (origin == "memory" and "title" in leaf.key.lower())
     return is_named or value.fragment.text.endswith("?") or len(value.words) >= _FREE_TEXT
 
 
@@ -292,13 +287,13 @@ def _may_be_worked_out(value: Value, leaf: Leaf, index: StatementIndex, request:
     sums = (
         a * b if is_product else a + b for a, b in combinations(amounts, 2) for is_product in (True, False)
     )
-    is_total = bool(_TOTAL.search(leaf.key)) and any(math.isclose(amount, each) for each in sums)
+    is_total = _names_total(leaf) and any(math.isclose(amount, each) for each in sums)
     return is_converted or is_total or amount < 10  # "a coffee", or "me and Ana"
 
 
 def _is_anothers(value: Value, leaf: Leaf, index: StatementIndex) -> bool:
     """Whether the key's words stand with another value of its kind, and not with this one."""
-    roots = {root for root in roots_in(_key_words(leaf), index.language) if root in index}
+    roots = {root for root in roots_in(spelled_out(leaf.key), index.language) if root in index}
     places = index.bearing_out(value)[:8]
     if not (roots and places):
         return False

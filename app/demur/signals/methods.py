@@ -17,7 +17,7 @@ from demur.signals.grounding import GroundingSignal
 from demur.signals.logprob import LOGPROB_THRESHOLD, LogprobSignal
 from demur.signals.long_answers import WithLongAnswers
 from demur.signals.p_true import PTrueSignal
-from demur.signals.profile import FeatureReader, FreeEvidence, NoEvidence, ProfileSignal, SupportEvidence
+from demur.signals.profile import FeatureReader, FreeEvidence, NoEvidence, ProfileSignal, SignalEvidence
 from demur.signals.support import SUPPORT_THRESHOLD, SupportSignal
 from demur.signals.taa import TaaSignal
 from demur.signals.unsure import UnsureSignal
@@ -36,6 +36,7 @@ class SignalInputs:
     checker: CheckerClient | None  # with none, those ratings are read back from `evidence`
     only_reports_fields: bool = False
     states_facts: bool = False  # as against chat, a draft or play
+    adapter_threshold: float = DEFAULT_DIAL  # the default of `unsure`
 
     def field_signal(self) -> FieldSignal:
         request = FieldRequest(self.generation.messages, self.generation.params, self.sources)
@@ -44,9 +45,9 @@ class SignalInputs:
     def free_evidence(self, kind: Kind, *, has_features: bool) -> FreeEvidence:
         """What the free stage of a profile for that kind of request weighs."""
         if kind == "fields":
-            return self.field_signal()
+            return SignalEvidence(self.field_signal(), kind)
         if kind == "passages":
-            return SupportEvidence(_sources(self))
+            return SignalEvidence(SupportSignal(_sources(self)), kind)
         return FeatureReader() if has_features else NoEvidence()
 
 
@@ -65,6 +66,10 @@ class Method:
     takes_entailment: bool = False  # an entailment model can answer in that model's place
     waits_for_reply: bool = False  # it rates the whole reply at once, and states its own U
     prompts: tuple[str, ...] = ()  # the templates on which a profile's weights for it depend
+
+    def asks_a_chat_model(self, engines: Engines) -> bool:
+        """Whether it reads the logprobs of a Yes or a No."""
+        return self.asks_yes_or_no and not (self.takes_entailment and engines.entailment)
 
 
 def _profile(inputs: SignalInputs) -> Signal:
@@ -119,7 +124,7 @@ COSTLY = [name for name, method in METHODS.items() if method.is_costly]
 def open_signal(name: MethodName, inputs: SignalInputs) -> Signal:
     """The method's signal, with a default one for the fields or the prose that it does not rate."""
     own, profile = _of_method(name, inputs), inputs.profile if METHODS[name].needs_profile else None
-    threshold = profile.policy.threshold if profile else METHODS[name].threshold or DEFAULT_DIAL
+    threshold = profile.policy.threshold if profile else METHODS[name].threshold or inputs.adapter_threshold
     if name == "logprob" or (profile and profile.kind == "memory" and profile.later_sentences == "shipped"):
         own = WithLongAnswers(own, 0.5 if profile else threshold) if inputs.states_facts else own
     if profile and profile.kind == "fields":
@@ -152,13 +157,7 @@ def needs_logprobs(name: MethodName, profile: Profile | None, engines: Engines |
     if profile and METHODS[name].needs_profile and profile.kind == "memory" and profile.free.features:
         return True
     return any(
-        method.needs_logprobs
-        or (
-            method.asks_yes_or_no
-            and engines is not None
-            and not engines.checker
-            and not (method.takes_entailment and engines.entailment)
-        )
+        method.needs_logprobs or (engines and not engines.checker and method.asks_a_chat_model(engines))
         for method in methods_used(name, profile)
     )
 

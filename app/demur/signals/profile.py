@@ -16,7 +16,6 @@ from demur.policy.report import Note
 from demur.signals.base import Assessment, Signal
 from demur.signals.checker import BudgetSpentError
 from demur.signals.logprob import LogprobSignal, TokenDoubts
-from demur.signals.support import SupportSignal
 from demur.text.claims import Claim, spans_to_rate
 from demur.text.lexicon import Role
 from demur.text.spans import Span, SpanKind
@@ -59,10 +58,22 @@ class NoEvidence:
         return [([Rating(span, 0.5) for span in spans_to_rate(claim)], {}) for claim in claims]
 
 
-class SupportEvidence(SupportSignal):
+class SignalEvidence:
+    """A free signal's confidence, as the one feature of a kind of request."""
+
+    note: Note | None = None
+
+    def __init__(self, signal: Signal, kind: Kind) -> None:
+        self._signal = signal
+        (self._feature,) = FEATURES_OF[kind]
+
     async def readings(self, claims: Sequence[Claim], reasoned: Sequence[Claim]) -> list[Reading]:
-        rated = (await self.assess(claims, reasoned)).ratings
-        return [(list(each), {"support": logit(weakest_of(each))} if each else {}) for each in rated]
+        assessment = await self._signal.assess(claims, reasoned)
+        self.note = assessment.note
+        return [
+            (list(each), {self._feature: logit(weakest_of(each))} if each else {})
+            for each in assessment.ratings
+        ]
 
 
 class FeatureReader:
@@ -113,7 +124,7 @@ class FeatureReader:
             "closing": min(-claim.tokens[-1].token.logprob, _MAX_DOUBT),
             "is_name": float(fact.kind is SpanKind.NAME),
             "is_term": float(fact.kind is SpanKind.TERM),
-            "is_echo": float(claim.is_answer and not facts),
+            "is_echo": float(not facts),
         }
 
 

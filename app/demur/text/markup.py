@@ -35,7 +35,13 @@ _PROSE_WORDS = frozenset(
     "answer response reply result summary explanation attempt followup reasoning".split()
 )
 
+_NAME_PART = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[^\W_A-Z]++|[A-Z]")
 _NUMBER = re.compile(r"(?<![\w^.])\d++(?:[.,]\d++)*+")
+
+
+def spelled_out(name: str) -> str:
+    """A key or a tool's name with spaces between its words, as "due Date" for `dueDate`."""
+    return " ".join(_NAME_PART.findall(name))
 
 
 def has_code_syntax(line: str) -> bool:
@@ -52,7 +58,7 @@ def reads_as_prose(line: str) -> bool:
 
 def is_for_program(tag: str, content: str = "") -> bool:
     """Whether the tag holds a tool call or code, by its name or else by the first line in it."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]++|[A-Z]++(?![a-z])", tag)]
+    words = spelled_out(tag).lower().split()
     if _PROSE_WORDS.intersection(words):
         return False
     is_order = len(words) > 1 and is_instruction(words[0])  # <get_weather>

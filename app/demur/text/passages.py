@@ -12,8 +12,9 @@ from itertools import dropwhile, islice, takewhile
 
 from demur.core.messages import Message, is_system, shortened, text_of
 from demur.text.languages import RUNS_TOGETHER
-from demur.text.markup import has_code_syntax
+from demur.text.markup import has_code_syntax, spelled_out
 from demur.text.purpose import purpose_of
+from demur.text.question import QUESTION_LENGTH
 from demur.text.statements import Passage
 from demur.text.topic import (
     ASKS_FOR_REWRITE,
@@ -62,7 +63,10 @@ _FENCED_CODE = re.compile(
     r"^```(?!(?:json|text|txt|md|markdown|csv)?\s)\S.*?(?:^```|\Z)", re.MULTILINE | re.DOTALL
 )
 _PROGRAMMERS_TOOL = re.compile(
-    r"bash|shell|terminal|exec|command|run|test|grep|glob|git|diff|patch|edit|write|lint|^ls$|dir", re.I
+    r"""\b(?: bash | (?:power)?shell | terminal | commands? | (?:rip)?grep | glob | git | diff | patch
+        | edit(?:or)? | write | lint(?:er)? | pytest | ls | list\ ?dir(?:ectory)? )\b
+    | \b(?:run|exec(?:ute)?)(?:$|\ (?:\w+\ )?(?:tests?|code|python|script|build|cmd)\b) | ^tests?$""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _SOURCE_FILE = re.compile(
     r"package\.json|Makefile|\.(?:py|[jt]sx?|rs|go|java|kt|c|cpp|h|cs|rb|php|swift|sh|sql|css|toml|ya?ml|lock)\b"
@@ -70,7 +74,6 @@ _SOURCE_FILE = re.compile(
 _ASKS_FOR_A_SUM = re.compile(
     r"(?i)how (?:many|much|old|far)(?! (?:is|are|does \w+ cost))|calculate|total|percent"
 )
-_QUESTION_LENGTH = 600  # a longer message brings material of its own, besides the question
 _READ = 20_000  # characters at each end of a long text, for the guess
 _LEAST_WORDS = 8
 _LEAST_UNBROKEN = 300  # characters before a question on the same line. Fewer are a riddle or a sum.
@@ -102,7 +105,7 @@ def find_sources(messages: Sequence[Message], documents: Sequence[str] | None = 
     }
     question = turns[last].question if users else ""
     if len(users) > 1 and not has_a_subject(question):
-        question = f"{turns[users[-2]].question[-_QUESTION_LENGTH:]} {question}"
+        question = f"{turns[users[-2]].question[-QUESTION_LENGTH:]} {question}"
     context = [passage for turn in turns.values() for passage in turn.said]
     if documents and any(map(str.strip, documents)):
         given = [Passage(text, document=at) for at, text in enumerate(documents) if text.strip()]
@@ -126,7 +129,7 @@ def find_sources(messages: Sequence[Message], documents: Sequence[str] | None = 
     is_told = any(turn.tells_to_use for turn in turns.values())
     is_wanted = any(
         is_about(
-            question[-_QUESTION_LENGTH:],
+            question[-QUESTION_LENGTH:],
             shortened("\n".join(passage.text for passage in turn.material), _READ),
             "system" if is_system(messages[at]) else messages[at]["role"],
             _call_before(messages, at)[0],
@@ -166,12 +169,13 @@ def _divided(at: int, message: Message) -> _Turn:
     if role in ("tool", "function"):
         return _Turn(material=passages([(0, len(text))]) if text.strip() else ())
     tagged = list(_tagged(text))
-    rest = _outside([*tagged, *(code.span() for code in _FENCED_CODE.finditer(text))], len(text))
+    code = [found.span() for found in _FENCED_CODE.finditer(text)]
+    rest = _outside([*tagged, *code], len(text))
     asked = _asked(text, rest) if role == "user" else []
-    rest = _outside([*tagged, *asked, *(code.span() for code in _FENCED_CODE.finditer(text))], len(text))
+    rest = _outside([*tagged, *asked, *code], len(text))
     others = [passage for passage in passages(rest) if passage.text.strip()]
     question = " ".join(text[start:end] for start, end in asked)
-    frame = shortened(question + "\n" + "\n".join(passage.text for passage in others), 2 * _QUESTION_LENGTH)
+    frame = shortened(question + "\n" + "\n".join(passage.text for passage in others), 2 * QUESTION_LENGTH)
     is_told = bool(_TOLD_TO_USE.search(frame))
     if tagged:
         is_pasted = role == "user" and len(tagged) == 1 and text.startswith("<document>", tagged[0][0])
@@ -216,8 +220,8 @@ def _asked(text: str, stretches: Sequence[tuple[int, int]]) -> list[tuple[int, i
     for pattern in (_QUERY_TAG, _QUERY_LABEL):
         if found := [each for start, end in stretches for each in pattern.finditer(text, start, end)]:
             return [found[-1].span(pattern.groups)]
-    ends = {(max(start, end - _QUESTION_LENGTH), end) for start, end in stretches[-2:]}
-    ends |= {(start, min(end, start + _QUESTION_LENGTH)) for start, end in stretches[:1]}
+    ends = {(max(start, end - QUESTION_LENGTH), end) for start, end in stretches[-2:]}
+    ends |= {(start, min(end, start + QUESTION_LENGTH)) for start, end in stretches[:1]}
     sentences = sorted({each.span() for start, end in ends for each in SENTENCE.finditer(text, start, end)})
 
     def is_request(span: tuple[int, int]) -> bool:
@@ -231,7 +235,7 @@ def _asked(text: str, stretches: Sequence[tuple[int, int]]) -> list[tuple[int, i
         return closing
     opening = [span for span in sentences[:2] if is_request(span)]
     # After a frontend's order and its tagged sources come the user's words, which may be a few keywords.
-    tags = list(_CLOSING_TAG.finditer(text, max(stretches[-1][0], len(text) - _QUESTION_LENGTH)))
+    tags = list(_CLOSING_TAG.finditer(text, max(stretches[-1][0], len(text) - QUESTION_LENGTH)))
     after = text[tags[-1].end() :].lstrip() if tags else ""
     if after and all(_TOLD_TO_USE.search(text, *span) for span in opening):
         return [(len(text) - len(after), len(text))]
@@ -248,7 +252,7 @@ def _is_programming(messages: Sequence[Message], turns: Mapping[int, _Turn]) -> 
         ) > len(lines):
             return True
         name, arguments = _call_before(messages, at)
-        if _PROGRAMMERS_TOOL.search(name) or _SOURCE_FILE.search(arguments[:_READ]):
+        if _PROGRAMMERS_TOOL.search(spelled_out(name)) or _SOURCE_FILE.search(arguments[:_READ]):
             return True
     return False
 

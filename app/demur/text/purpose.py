@@ -91,13 +91,21 @@ _ASKS_FOR_TITLE = re.compile(
     | (?:заголов|назван).{{0,30}}(?:чат|разговор|бесед)""",
     re.IGNORECASE | re.VERBOSE,
 )
+_POINTS_AT_CHAT = re.compile(r"(?i)[\n:]|\b(?:this|our|above|below|following)\b")
 _INSTRUCTION = 300  # characters at either end
 _WEIGHTS: Weights = json.loads(files(__package__).joinpath("purpose.json").read_bytes())
 
 
 def purpose_of(message: str, system: str = "", weights: Weights = _WEIGHTS) -> Purpose:
     role = system[:_INSTRUCTION].partition(". ")[0]
-    if any(map(_ASKS_FOR_TITLE.search, (message[:_INSTRUCTION], message[-_INSTRUCTION:], role))):
+    # "The name for a stock exchange" brings no chat, and points at none.
+    is_bare = len(message) < _INSTRUCTION and not _POINTS_AT_CHAT.search(message.strip())
+    ends = (
+        ()
+        if is_bare and _ABOUT_THE_WORLD.search(message)
+        else (message[:_INSTRUCTION], message[-_INSTRUCTION:])
+    )
+    if any(map(_ASKS_FOR_TITLE.search, (*ends, role))):
         return "play"
     if len(message) > _MAX_LENGTH:
         return "facts"

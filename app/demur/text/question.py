@@ -10,7 +10,7 @@ from demur.text.purpose import Purpose, purpose_of
 from demur.text.value_reader import read_values
 from demur.text.words import stems_in
 
-_PASSAGE_LENGTH = 600  # a longer message brings material of its own, besides the question
+QUESTION_LENGTH = 600  # a longer message brings material of its own, besides the question
 # The words on each side of an "or", the list before it, and lettered options.
 _OPTIONS = re.compile(
     r"(?:\b[^\s,;]++(?: [^\s,;]++)?[,;] ){0,5}(?:\b\S++ ){1,2}(?:or|vs\.?|versus)(?: \S++){1,3}"
@@ -54,11 +54,11 @@ def read_question(
     messages: Sequence[Message], prefill: str = "", *, guesses_purpose: bool = True
 ) -> Question:
     text = last_user_text(messages)
-    ends = shortened(text, _PASSAGE_LENGTH)
+    ends = shortened(text, QUESTION_LENGTH)
     language = language_of(ends)
     purpose = purpose_of(text, system_prompt(messages)) if guesses_purpose else "facts"
     # Where a message brings a passage or offers a choice, the answer is among its own words.
-    has_passage = len(text) > _PASSAGE_LENGTH or "<source" in text or "\n\n" in text.strip()
+    has_passage = len(text) > QUESTION_LENGTH or "<source" in text or "\n\n" in text.strip()
     if purpose == "rewrite":
         given = _held_by(text, language)
     elif has_passage:
@@ -74,7 +74,7 @@ def _held_by(text: str, language: str) -> set[str]:
 
 
 def is_open_ended(text: str) -> bool:
-    return bool(_OPEN_ENDED.match(text) or _ASKS_FOR_LENGTH.search(text[-_PASSAGE_LENGTH:]))
+    return bool(_OPEN_ENDED.match(text) or _ASKS_FOR_LENGTH.search(text[-QUESTION_LENGTH:]))
 
 
 def turns_in(prompt: str) -> list[Message]:

@@ -172,7 +172,7 @@ def _spelled_at(leaf: Leaf, spelled: str, at: int) -> tuple[int, int] | None:
     window = spelled[at : at + _SEARCHED + len(leaf.raw)]
     after = (
         max(0, window.find(leaf.key)) + len(leaf.key)
-        if leaf.key in window and not isinstance(leaf.path[-1], int) and not leaf.is_key
+        if leaf.path and not isinstance(leaf.path[-1], int) and leaf.key in window and not leaf.is_key
         else 0
     )
     for text in (leaf.raw.strip('"'), str(leaf.value)):

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import sentencex
 
 from demur.text.languages import language_of
+from demur.text.markup import spelled_out
 from demur.text.terms import Term, roots_in, synonyms_of, terms_in
 from demur.text.value_reader import read_values
 from demur.text.values import Value, ValueKind
@@ -30,13 +31,13 @@ _MAX_POSTINGS = 200  # statements that are looked at for one word
 _JSON_OPENING = re.compile(r"""(?m)(?:^|(?<=[:>]))[ \t]*+(?=(?:\[\s*+){0,8}+\{\s*+["'])""")
 _JSON_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[{}\[\],:]|[^\s{}\[\],:]++""")
 _TRUTHS = {"true": True, "false": False, "no": False, "none": None, "null": None, "": None}
-_KEY_WORD = re.compile(r"[A-Z]{2,}+(?![a-z])|[A-Z]?[^\W_A-Z]++|[A-Z]")
 _NAMING_KEYS = re.compile(
     r"(?i)name|title|^id$|_id$|sku|type|^(?:plan|product|item|city|day|date|code|label)$"
 )
 _LINE = re.compile(r"[^\n]++")
 _TAG = re.compile(r"</?[a-zA-Z_][\w:-]*+(?:\s[^<>]{0,400}+)?/?>")
-_CELLS = {mark: re.compile(f"[^{mark}]++") for mark in "|\t;,"}
+# An empty cell keeps its place, or the later ones would fall under the wrong columns.
+_CELLS = {mark: re.compile(f"(?<![^{mark}])[^{mark}]*+") for mark in "|\t;,"}
 _RULE = re.compile(r"[-=_*|:+ \t\r]*+")
 _STOP = re.compile(r"[.!?。！？]\s*+\S")
 _PIECE = re.compile(rf"\S(?:.{{0,{_MAX_STATEMENT}}}(?<=\S)(?!\S)|.{{{_MAX_STATEMENT}}}|)")
@@ -232,10 +233,12 @@ def _in_prose(passage: Passage, start: int, end: int) -> Iterator[Statement]:
             mark = next(
                 (each for each in _CELLS if following and _starts_table(text, following[0], each)), ""
             )
-            header = [_as_context(cell) for cell in _CELLS[mark].findall(text.strip())] if mark else []
-        elif cells := [cell for cell in _CELLS[mark].finditer(text) if cell[0].strip()]:
-            row = _as_context(cells[0][0])
-            for column, cell in zip(header, cells, strict=False):
+            header = [_as_context(cell[0]) for cell in _cells(text, mark)] if mark else []
+        else:
+            columns = zip(header, _cells(text, mark), strict=True)
+            cells = [(column, cell) for column, cell in columns if cell[0].strip()]
+            row = _as_context(cells[0][1][0]) if cells else ""
+            for column, cell in cells:
                 context = f"{heading} {row} {column}".strip()
                 for at, part in _sentences(cell[0]) if len(cell[0]) > _MAX_STATEMENT else [(0, cell[0])]:
                     begin = start + line.start() + cell.start() + at
@@ -266,14 +269,22 @@ def _untagged(tag: re.Match[str]) -> str:
     return " " * len(tag[0]) if is_inline else f"\n{names}".ljust(len(tag[0]) - 1) + "\n"
 
 
+def _cells(line: str, mark: str) -> list[re.Match[str]]:
+    cells = list(_CELLS[mark].finditer(line))
+    if mark != "|":
+        return cells
+    # Markdown's outer bars are optional.
+    return cells[not cells[0][0].strip() : len(cells) - (not cells[-1][0].strip())]
+
+
 def _starts_table(line: str, following: str, mark: str) -> bool:
-    cells = _CELLS[mark].findall(line.strip())
+    cells = [cell[0] for cell in _cells(line, mark)] if mark in line else []
     is_terse = mark in "|\t" or not any(cell.startswith(" ") or len(cell) > 30 for cell in cells)
-    return len(cells) > 1 and is_terse and _is_row(following, mark, len(cells))
+    return sum(bool(cell.strip()) for cell in cells) > 1 and is_terse and _is_row(following, mark, len(cells))
 
 
 def _is_row(line: str, mark: str, width: int) -> bool:
-    return mark in line and len(_CELLS[mark].findall(line.strip())) == width
+    return mark in line and len(_cells(line, mark)) == width
 
 
 def _sentences(line: str) -> Iterator[tuple[int, str]]:
@@ -314,7 +325,7 @@ def _in_json(passage: Passage, start: int) -> tuple[list[Statement], int]:
                 _Container(f"{inner.keys} {inner.key}"[-_MAX_CONTEXT:], len(leaves), start=token.start())
             )
         elif token[0] == ":":
-            inner.key = " ".join(_KEY_WORD.findall(_as_context(_decoded(last[0])) if last else ""))
+            inner.key = spelled_out(_as_context(_decoded(last[0]))) if last else ""
             last = None
         elif token[0] in ",]}":
             if last:

@@ -9,6 +9,7 @@ from collections.abc import Set
 from statistics import fmean
 
 from demur.text.languages import language_of
+from demur.text.markup import spelled_out
 from demur.text.purpose import cues_in, features_of, guess_weights, shares_of
 from demur.text.terms import roots_in
 
@@ -61,7 +62,6 @@ INSTRUCTION = re.compile(
 )
 SENTENCE = re.compile(r"\S(?:[^.!?？。\n]|[.!?](?![\s\"”]|$))*+[.!?？。]*+")
 _FIRST_PERSON = re.compile(r"\b(?:I|[Mm]y|me|I['’](?:m|ve|d))\b")
-_KEY_WORDS = re.compile(r"[A-Z]?[^\W_A-Z]++|[A-Z]++")
 _SECOND_PERSON = re.compile(r"(?i)\b(?:your?|du|dein\w*|tu|eres|vous|ты)\b")
 QUOTES = re.compile(r': ["“„«]|(?:says?|reads?|wrote): ')
 _FIGURE = re.compile(r"\d[\d.,:]*+")
@@ -79,7 +79,7 @@ def is_about(question: str, text: str, role: str, tool: str, *, is_latest: bool,
         role == "user" and not is_told and (_EXERCISE.search(text) or (_is_chatty(text) and not points))
     ):
         return False
-    text = " ".join(_KEY_WORDS.findall(f"{tool} {text}")) if is_tool else text
+    text = spelled_out(f"{tool} {text}") if is_tool else text
     language = language_of(text[:2000])
     held = set(roots_in(text, language))
     parts = [part for part in _PARTS.split(question, maxsplit=8) if has_a_subject(part, language)] or [

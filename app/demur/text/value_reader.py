@@ -11,6 +11,7 @@ import regex
 
 from demur.text.languages import RUNS_TOGETHER, UNSPACED, folded, stem_of
 from demur.text.lexicon import Role, english_role, is_instruction
+from demur.text.ranges import LINK, with_ranges_completed
 from demur.text.values import Value, ValueKind
 from demur.text.vocabulary import HAN_NUMERALS, Vocabulary, spelled, vocabulary_of
 
@@ -44,6 +45,7 @@ _PHONE = regex.compile(
     r"(?:\+\d{1,3}[-. ]?)?(?:\(\d{1,5}\)[-. ]?)?\d{1,12}+(?:[-. ]\d{2,8}+){0,5}+(?![\d,]\d|\w)"
 )
 _PHONE_SIGN = re.compile(r"^[+(0]|^\d{3}-\d{4}$|\d-\d++-\d|^\d{3}([. ])\d{3}\1\d{4}$")
+_COUNTRY_CODE = re.compile(r"^(?:\+|00)(?:[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|\d{3})")
 _VERSION = regex.compile(r"v?\d++(?:\.\d++){2,}+", _FLAGS)
 _CODE = regex.compile(r"[a-z\d]++(?:[-_/.](?=[a-z]*+\d|(?-i:[A-Z]++)\b)[a-z\d]++)*+", _FLAGS)
 _DIGITS = regex.compile(
@@ -59,7 +61,6 @@ _MONEY_SIGN = regex.compile(
     r"(?:(?-i:[A-Z]{1,2}))?(\p{Sc})\ ?(?=\d)|(?-i:(USD|EUR|GBP|JPY|CNY|INR|RUB|CHF))\ ?(?=\d)", _FLAGS
 )
 _ORDINAL_ENDING = regex.compile(rf"(?:st|nd|rd|th|º|ª|er|ème){_EDGE}", _FLAGS)
-_RANGE = regex.compile(r"\ ?[-–]\ ?|\ (?:to|or|and|bis|à|a)\ ", _FLAGS)
 _GAP = regex.compile(r"[*_]*+[-\ \u00a0\u202f]?+[*_]*+")
 _NEXT_WORDS = regex.compile(rf"(?:{_GAP.pattern}({_LETTER}++)){{1,3}}", regex.VERSION1)
 _UNIT_END = regex.compile(rf"(?<=[^\s/-]){_EDGE}", regex.VERSION1)
@@ -97,7 +98,7 @@ def read_values(text: str, language: str = "en", at: int = 0) -> list[Value]:
         if value:
             values.append(value)
         at = value.end if value else found.end("word") if found["word"] else found.end()
-    return values
+    return with_ranges_completed(text, values) if len(values) > 1 else values
 
 
 def _next_opening(text: str, at: int, language: str) -> int:
@@ -129,11 +130,11 @@ def _in_digits(text: str, start: int, vocabulary: Vocabulary) -> Value | None:
     if text[start - 1 : start].isdigit():  # the rest of something that is no value
         return None
     if not text[start].isdigit():
-        return _phone(text, start) if text[start] in "+(" else _number(text, start, vocabulary)
+        return _phone(text, start, vocabulary) if text[start] in "+(" else _number(text, start, vocabulary)
     return (
         _date(text, start, vocabulary)
         or _time(text, start)
-        or _phone(text, start)
+        or _phone(text, start, vocabulary)
         or _version(text, start)
         or _number(text, start, vocabulary)
     )
@@ -193,10 +194,11 @@ def _date(text: str, start: int, vocabulary: Vocabulary) -> Value | None:
         return None
     parts = {name: part.lower() for name, part in found.groupdict().items() if part}
     year, day, month = (parts.get(name, "") for name in ("year", "day", "month"))
+    years = [year]
     if "first" in parts:
         orders = [(parts["second"], parts["first"]), (parts["first"], parts["second"])]
         orders = orders[::-1] if vocabulary.language == "en" and parts["mark"] != "." else orders[:1]
-        year = f"20{year}" if len(year) == 2 else year
+        years = [f"20{year}", f"19{year}"] if len(year) == 2 else years
     else:
         if not month.isdigit():
             if not _is_month(found, vocabulary):
@@ -208,6 +210,7 @@ def _date(text: str, start: int, vocabulary: Vocabulary) -> Value | None:
         orders = [(month, day)]
     readings = tuple(
         f"{year and int(year)}/{int(month)}/{day and int(day)}"
+        for year in years
         for month, day in orders
         if 0 < int(month) <= 12 and 0 < int(day or 1) <= 31
     )
@@ -255,12 +258,17 @@ def _time(text: str, start: int) -> Value | None:
     return Value(ValueKind.TIME, start, found.end(), readings)
 
 
-def _phone(text: str, start: int) -> Value | None:
+def _phone(text: str, start: int, vocabulary: Vocabulary) -> Value | None:
     found = _PHONE.match(text, start)
     digits = re.sub(r"\D", "", found[0]) if found else ""
     if not (found and len(digits) >= 7 and _PHONE_SIGN.search(found[0]) and found[0][:2] != "0."):
         return None
-    return Value(ValueKind.IDENTIFIER, start, found.end(), (f"#{digits[-9:]}",))  # with no dialling prefix
+    if re.fullmatch(r"[1-9]\d\d-[1-9]\d{3}", found[0]) and (
+        _longest(text, found.end(), vocabulary.units) or re.fullmatch(r"..0-..00", found[0])
+    ):
+        return None  # "500-1000 mg"
+    national = _COUNTRY_CODE.sub("", "+" * (text[start] == "+") + digits).lstrip("0")[-10:]
+    return Value(ValueKind.IDENTIFIER, start, found.end(), (f"#{national}",))
 
 
 def _version(text: str, start: int) -> Value | None:
@@ -337,9 +345,8 @@ def _with_unit(text: str, start: int, end: int, amount: Decimal, vocabulary: Voc
             total = _plain(60 * amount + int(minutes[1]))
             return replace(bare, end=minutes.end(), readings=(total,), unit="minute", is_measure=True)
         return replace(bare, end=measure[1], unit=measure[0], is_measure=True)
-    if not is_year and (link := _RANGE.match(text, end)) and (upper := _DIGITS.match(text, link.end())):
-        measure = _longest(text, upper.end(), vocabulary.units)  # "5 to 10 mg"
-        return replace(bare, unit=measure[0], is_measure=True) if measure else bare
+    if not is_year and (link := LINK.match(text, end)) and _DIGITS.match(text, link.end()):
+        return bare  # the range's other end has the noun
     if is_year or vocabulary.language != "en":  # with no parts of speech, a verb could pass for a unit
         return bare
     return _counting(text, bare) or _numbering(text, bare, vocabulary) or bare

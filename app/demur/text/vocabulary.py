@@ -40,6 +40,8 @@ _CURRENCIES = {
 _SPELLINGS = {  # that the locale data lacks
     **{sign: sign for sign in "$€¥₹₽"},
     "£": "pound",
+    "cents": "cent",
+    "¢": "cent",
     "lbs": "pound",
     "mcg": "microgram",
     "kph": "kilometer-per-hour",

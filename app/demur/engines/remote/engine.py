@@ -23,7 +23,7 @@ from demur.engines.base import (
     merged,
     usage_of,
 )
-from demur.engines.probes import ProbeCache
+from demur.engines.probes import PROBE_PARAMS, ProbeCache
 from demur.engines.remote.bodies import Abilities, forbids_thinking, plain_body, scoring_body, vllm_body
 from demur.engines.remote.chunks import prompt_tokens
 from demur.engines.remote.server import ListedModel, Server
@@ -183,7 +183,7 @@ async def _several(
 async def probe_abilities(server: Server, model: str, found: Abilities) -> tuple[Abilities, float]:
     """What the model can do, and for how many seconds that holds. Each field is judged by its effect."""
     question = Prompts().render("probe")
-    probe = Generation(model, [{"role": "user", "content": question}], {"temperature": 0, "max_tokens": 4})
+    probe = Generation(model, [{"role": "user", "content": question}], PROBE_PARAMS)
 
     failures: list[DemurError] = []
 
