@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
 
-from openpyxl import load_workbook
 from xlfmt import format_value
 
 from demur.core.errors import DataError
@@ -118,6 +117,8 @@ def _sheets(content: bytes) -> dict[str, list[list[str]]]:
     too_large = DataError(f"It unpacks to over {MAX_BYTES // 2**20} MiB. A few thousand rows are enough.")
     sheets: dict[str, list[list[str]]] = {}
     size = 0
+    from openpyxl import load_workbook  # here, since it loads NumPy, which the gateway has no use for
+
     try:
         if sum(part.file_size for part in ZipFile(io.BytesIO(content)).infolist()) > MAX_BYTES:
             raise too_large

@@ -1,20 +1,22 @@
 """What part an English word plays, from word lists alone."""
 
 import re
+import sys
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cache, lru_cache
 from importlib.metadata import distribution
 from pathlib import Path
 
 
-def _word_list(name: str, entry: str) -> list[tuple[str, str]]:
+def _word_list(name: str, entry: str) -> Iterator[tuple[str, ...]]:
     """Reads one of TextBlob's files. Importing it takes seconds: it loads NLTK, and that loads SciPy."""
     path = Path(str(distribution("textblob").locate_file(f"textblob/en/{name}")))
-    return re.findall(entry, path.read_text(encoding="utf-8"), re.MULTILINE)
+    return (found.groups() for found in re.finditer(entry, path.read_text(encoding="utf-8"), re.MULTILINE))
 
 
 _PAIR = r"^(?!;;;)(\S+) (\S+)"
-_english_tags = dict(_word_list("en-lexicon.txt", _PAIR))
+_english_tags = {word: sys.intern(tag) for word, tag in _word_list("en-lexicon.txt", _PAIR)}
 
 
 class Role(Enum):
