@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 
 from demur.core.messages import JsonObject, Message, last_user_text, shortened, system_prompt, text_of
 from demur.text.languages import folded
+from demur.text.lexicon import english_role, is_known_name
 from demur.text.passages import Sources
 from demur.text.purpose import cues_in, features_of, guess_weights, shares_of
 from demur.text.statements import Passage
@@ -178,9 +179,25 @@ def origin_features(messages: Sequence[Message]) -> list[str]:
             *features_of(system_prompt(messages)[:_READ]),
             *features_of(user),
             *brings,
+            *_shape_of(user),
+            f"<system {bool(system_prompt(messages))}>",
             *cues_in(f"{system_prompt(messages)[:_READ]} {user}", _CUES),
         }
     )
+
+
+def _shape_of(message: str) -> Iterator[str]:
+    """A text to take values from is full of figures and new names. A question of fact is short."""
+    names = re.findall(r"[A-Z][a-z]+", message)
+    counts = {
+        "length": min(len(message.split()) // 6, 5),
+        "figures": min(len(re.findall(r"\d+", message)), 4),
+        "capitals": min(len(re.findall(r"(?<=[a-z,] )[A-Z][a-z]", message)), 3),
+        "known names": min(sum(map(is_known_name, names)), 3),
+        "new names": min(sum(not (is_known_name(name) or english_role(name.lower())) for name in names), 2),
+    }
+    yield from (f"<{name} {count}>" for name, count in counts.items())
+    yield from (f"<{mark}>" for mark in '@$€£"#/%,;=' if mark in message)
 
 
 def everything_in(messages: Sequence[Message], sources: Sources | None = None) -> Sources:
