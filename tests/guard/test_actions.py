@@ -41,7 +41,7 @@ def test_cut_stops_the_engine():
         (f"It is old.\n\n{BAD}\n\nIt is long.", "It is old.\n\nIt is long."),
         (f"- It is old.\n- {BAD}\n- It is long.", "- It is old.\n- It is long."),
         (f"- {BAD} It is old.\n- It is long. {BAD}\n- It sold.", "- It is old.\n- It is long.\n- It sold."),
-        (f"- {BAD}\n    - It is old.", "- It is old."),
+        (f"- {BAD}\n    - It is old.\n- It is long.", "- It is long."),
         (f"Here you are:\n\n- {BAD}\n", "Here you are:\n\nUnsure from here"),
         (f"{BAD} Kerouac was tall. It is from 1965.", "It is from 1965."),
         ("| a |\n|---|\n| {2:0.01} |\n| 1 |\n", "| a |\n|---|\n| 1 |\n"),

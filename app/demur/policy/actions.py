@@ -10,11 +10,13 @@ from demur.policy.decision import Mark
 from demur.policy.policy import MARKER, ActionName, EnforcedAction, Policy
 from demur.text.abstention import ABSTENTION
 from demur.text.claims import Claim
+from demur.text.fragments import Fragment
 from demur.text.lexicon import Role
 from demur.text.markdown import BlockKind
 
 _PAIRS = ("()", "[]", "“”", "‘’", '""', "''")
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+(?:"|$)|(?<!\w)'[^']*+'""")
+_YAML_VALUE = re.compile(r"""[\s-]*+(?:[^:\[\]{}"']++: )?(?P<value>[^\s\[\]{}"'](?:[^\n:]|:(?=\S))*+)$""")
 _SCALAR = re.compile(r"""(?!- )[^\s,:\[\]{}"](?:[^\n,:\[\]{}]|:(?=\S)|,(?=\d{3}\b))*(?<!\s)""")
 
 
@@ -160,6 +162,7 @@ class Cut(Editor):
 
 class Drop(Editor):
     def __init__(self, wording: Wording) -> None:
+        self._marker = wording.marker
         self._mask = Mask(wording.marker)
         self._phrase = wording.notice or ABSTENTION
         self._gap = ""  # whitespace after the last kept text, held until more is kept
@@ -169,6 +172,8 @@ class Drop(Editor):
         self._last_was_dropped = False
         self._dropped_any = False
         self._kept_a_claim = False
+        self._lost_parent: tuple[int, Mark] | None = None  # the indent of a list item that went, and why
+        self._is_orphan = False  # the line stands under that item
 
     def edit(self, claim: Claim, marks: Sequence[Mark]) -> Edit:
         fragment = claim.fragment
@@ -180,33 +185,48 @@ class Drop(Editor):
             if not self._last_was_dropped or (self._has_text and not self._gap.endswith("\n\n")):
                 self._gap += trail
             return Edit("")
-        if withheld := [mark for mark in marks if mark.withheld]:
-            # No table survives without its first row, and no fence or JSON without any.
-            is_table = fragment.kind in (BlockKind.HEADING, BlockKind.ROW) and "|" in words
-            if (
-                fragment.closer
-                or not claim.is_prose
-                or (is_table and (fragment.kind is BlockKind.HEADING or claim.may_warn))
-            ):
+        withheld = [mark for mark in marks if mark.withheld]
+        if self._lost_parent and fragment.starts_line:
+            self._is_orphan = fragment.kind is BlockKind.PROSE and _indent(words) > self._lost_parent[0]
+            self._lost_parent = self._lost_parent if self._is_orphan else None
+        if self._lost_parent and self._is_orphan:  # left in, it would be read as part of the item above
+            return self._dropped(fragment, self._lost_parent[1])
+        if withheld:
+            # No table survives without its first row, no section without its heading, and no fence or JSON
+            # without any line.
+            is_title = fragment.kind is BlockKind.HEADING or (
+                fragment.starts_line
+                and not fragment.lead
+                and trail.endswith("\n")
+                and claim.words
+                and claim.words[-1].in_title
+            )
+            is_warning_row = fragment.kind is BlockKind.ROW and claim.may_warn
+            if fragment.closer or not claim.is_prose or is_title or is_warning_row:
                 return self._kept(claim, self._mask.edit(claim, marks))
             if claim.may_warn:  # without it, what is left would be bolder than the reply was
-                whole = replace(_weakest(withheld), start=claim.words[0].start, end=claim.words[-1].end)
-                return self._kept(claim, self._mask.edit(claim, [whole]))
-            self._last_was_dropped = self._dropped_any = True
+                end = len(words) - words.endswith((".", "!", "。"))
+                whole = replace(_weakest(withheld), start=max(fragment.lead, _indent(words)), end=end)
+                text = words[: whole.start] + self._marker
+                edit = Edit(text + fragment.text[end:], [replace(whole, end=len(text))], [whole])
+                return self._kept(claim, edit)
+            if fragment.starts_line and words[: fragment.lead].strip(" \t>"):
+                self._lost_parent = _indent(words), _weakest(withheld)
             self._lead += fragment.text[: fragment.lead]
-            if self._line_has_text and trail.endswith("\n"):
-                self._gap = trail
-            cause = _weakest(withheld)
-            return Edit(
-                "", [replace(cause, start=0, end=0)], [replace(cause, start=0, end=len(fragment.text))]
-            )
+            return self._dropped(fragment, _weakest(withheld))
         return self._kept(claim, Edit(fragment.text, [mark for mark in marks if mark.doubtful]))
+
+    def _dropped(self, fragment: Fragment, cause: Mark) -> Edit:
+        self._last_was_dropped = self._dropped_any = True
+        if self._line_has_text and fragment.text.endswith("\n"):
+            self._gap = fragment.text[len(fragment.text.rstrip()) :]
+        return Edit("", [replace(cause, start=0, end=0)], [replace(cause, start=0, end=len(fragment.text))])
 
     def flush(self) -> str:
         gap, self._gap = self._gap, ""
         if self._dropped_any and not self._kept_a_claim:
             self._dropped_any = False
-            return (gap if self._has_text else "") + self._phrase
+            return ((gap or "\n\n") if self._has_text else "") + self._phrase
         return "" if self._last_was_dropped else gap
 
     def before_stop(self) -> str:
@@ -224,7 +244,7 @@ class Drop(Editor):
             # An item that has lost its parent would be read as indented code.
             shift -= len(before + words) - len((before + words).lstrip())
         self._line_has_text = self._has_text = True
-        self._last_was_dropped = False
+        self._last_was_dropped, self._lost_parent = False, None
         self._kept_a_claim |= bool(claim.spans) and claim.fragment.kind is not BlockKind.HEADING
         marks = [replace(mark, start=mark.start + shift, end=mark.end + shift) for mark in edit.marks]
         return Edit((before + words)[len(before) - shift :], marks, edit.removed)
@@ -283,12 +303,18 @@ def enforced(policy: Policy) -> Policy:
     return policy if policy.action in get_args(EnforcedAction) else replace(policy, action="mask")
 
 
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
 def _is_in_string(line: str, at: int) -> bool:
     return any(string.start() < at < string.end() for string in _STRING.finditer(line))
 
 
 def _whole_scalar(line: str, mark: Mark) -> Mark:
     """Widens a mark outside quotation marks to its whole value, so that a string can take its place."""
+    if (plain := _YAML_VALUE.match(line.rstrip())) and plain.start("value") <= mark.start:  # commas and all
+        return replace(mark, start=plain.start("value"), end=plain.end())
     scalars = () if _is_in_string(line, mark.start) else _SCALAR.finditer(line)
     scalar = next((found for found in scalars if found.start() <= mark.start < found.end()), None)
     return replace(mark, start=scalar.start(), end=max(mark.end, scalar.end())) if scalar else mark

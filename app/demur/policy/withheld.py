@@ -3,28 +3,27 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Generic, TypeVar
 
 from demur.text.claims import Claim
 from demur.text.languages import language_of, root_of, stem_of
-from demur.text.lexicon import Role, english_role, is_everyday
+from demur.text.lexicon import BODIES, PLACES, Role, english_role, is_everyday
 from demur.text.markdown import BlockKind
+from demur.text.markup import numbers_in
 from demur.text.phrases import PhraseIndex, parts_of
 from demur.text.spans import Span, SpanKind
 from demur.text.stretches import overlapping
+from demur.text.units import is_conversion
 from demur.text.value_reader import read_values
 from demur.text.values import Value, ValueIndex, ValueKind
 from demur.text.words import Word, has_text, read_words
 
 Cause = TypeVar("Cause")
 
-# The last word of a name, where it is no surname.
-_GENERIC = frozenset(
-    "academy act association award bay bridge castle center centre church city club college company council "
-    "county cup empire games hospital house institute island islands kingdom lake league library mountain "
-    "mountains museum ocean palace park party prize republic river road school sea society states station "
-    "street system theatre tower union university valley war".split()
-)
+_GENERIC = BODIES | PLACES
+_SUFFIXES = frozenset("inc ltd corp llc plc gmbh jr sr".split())
+_MEASURES = 16  # the latest that are known in other units too, so that the cost of a word has a bound
 # With these, a sentence says yes or no in other words.
 _JUDGEMENT = re.compile(
     r"""\b(?: (?:un)?safe(?:ly)? | fine | ok(?:ay)? | alright | harm(?:less|ful) | dangerous | (?:non-?)?toxic
@@ -47,6 +46,8 @@ class WithheldText(Generic[Cause]):
         self._values: ValueIndex[Cause] = ValueIndex()
         self._phrases: PhraseIndex[Cause] = PhraseIndex()
         self._names: PhraseIndex[Cause] = PhraseIndex()  # those that mean the same in code
+        self._first_names: PhraseIndex[Cause] = PhraseIndex()  # which also start the names of others
+        self._measures: list[tuple[Value, Cause]] = []
         self._verdict: Cause | None = None
         self._verdict_at: int | None = (
             None  # where its fragment starts, until the next sentence has been read
@@ -65,11 +66,24 @@ class WithheldText(Generic[Cause]):
         for word in words if span.kind is not SpanKind.WHOLE else ():
             if word.value:
                 self._values.add(word.value, cause)
-        if span.kind is SpanKind.NUMBER and words[0].value:
+        if span.kind is SpanKind.NUMBER and (value := words[0].value):
+            if value.is_measure:
+                self._measures = [*self._measures[1 - _MEASURES :], (value, cause)]
             return
-        for phrase in (words, *([word] for word in _telling_words(span, words) if claim.is_new(word))):
+        for own in (words, *_other_forms(claim, span)):
+            self._add_phrase(claim, span, own, cause)
+
+    def _add_phrase(self, claim: Claim, span: Span, words: Sequence[Word], cause: Cause) -> None:
+        telling = [word for word in _telling_words(span, words) if claim.is_new(word)]
+        for phrase in (words, *([word] for word in telling)):
+            is_first_name = (
+                phrase is not words
+                and span.kind is SpanKind.NAME
+                and any(word.start > phrase[0].start for word in telling)
+                and not phrase[0].text.isupper()
+            )
             if any(word.role is not Role.FUNCTION for word in phrase):
-                self._phrases.add(phrase, cause)
+                (self._first_names if is_first_name else self._phrases).add(phrase, cause)
             if any(word.role is Role.NAME or not is_everyday(word.text.lower()) for word in phrase):
                 self._names.add(phrase, cause)
 
@@ -93,14 +107,33 @@ class WithheldText(Generic[Cause]):
             touched = overlapping(prose, start, end)
             if any(word.role is not Role.FUNCTION for word in touched):  # "may" is no repeat of "May"
                 yield touched[0].start, touched[-1].end, cause
+        for start, end, cause in self._first_names.find(prose, claim.language) if self._first_names else ():
+            if not any(
+                word.start == end + 1 and word.role is Role.NAME and text[end] == " " for word in prose
+            ):
+                yield start, end, cause
         for word in claim.words:
             if word.role is Role.CODE and word.text.startswith("`"):
                 yield from self._in_code(text, word.start + 1, word.end - 1)
             elif word.role is Role.MARKUP:
                 for value in _ATTRIBUTE.finditer(text, word.start, word.end):
                     yield from self._in_code(text, *value.span("value"))
-            elif word.value and (cause_ := self._values.given_away_by(word.value)) is not None:
-                yield word.start, word.end, cause_
+            elif word.value or word.role in (Role.LINK, Role.FORMULA):
+                yield from ((word.start, word.end, cause) for cause in islice(self._in_word(claim, word), 1))
+
+    def _in_word(self, claim: Claim, word: Word) -> Iterator[Cause]:
+        """What a value gives away, or a link or a formula, which goes whole."""
+        text, values = claim.fragment.text, [word.value] if word.value else []
+        if word.role in (Role.LINK, Role.FORMULA):
+            yield from (cause for *_, cause in self._in_code(word.text, 0, len(word.text)))
+            values += read_values("; ".join(numbers_in(word.text))) if word.role is Role.FORMULA else ()
+        elif word is claim.words[0] and word.in_title and text.startswith((". ", ") "), word.end):
+            return  # it numbers a heading
+        for value in values:
+            if (cause := self._values.given_away_by(value)) is not None:
+                yield cause
+            if value.is_measure:
+                yield from (cause for measure, cause in self._measures if is_conversion(measure, value))
 
     def _in_code(self, text: str, start: int, end: int) -> Iterator[tuple[int, int, Cause]]:
         """Finds repeats in code: only names, and values that are too particular to be there by chance."""
@@ -119,6 +152,29 @@ def _counting_its_key(text: str, value: Value) -> Value:
     return replace(value, unit=stem_of(names[-1]) if names else "code")
 
 
+def _other_forms(claim: Claim, span: Span) -> Iterator[Sequence[Word]]:
+    """The name's initials, or the name that they stand for, where the same sentence has both."""
+    for other in claim.spans if span.kind is SpanKind.NAME else ():
+        for short, long in ((span, other), (other, span)):
+            if (
+                other.kind is SpanKind.NAME
+                and len(long.words) > 1
+                and _stands_for(short.words[0].text, long.words)
+            ):
+                yield other.words
+
+
+def _stands_for(letters: str, words: Sequence[Word]) -> bool:
+    """It may leave words out, as CDC does."""
+    initials = (word.text[0] for word in words)
+    return (
+        len(letters) > 1
+        and letters.isupper()
+        and letters[0] == words[0].text[0]
+        and all(letter in initials for letter in letters)
+    )
+
+
 def _telling_words(span: Span, words: Sequence[Word]) -> list[Word]:
     """The words that give a phrase away alone: a surname or the initials, but not "University"."""
     first = words[0]
@@ -129,6 +185,7 @@ def _telling_words(span: Span, words: Sequence[Word]) -> list[Word]:
         ]
     if span.kind not in (SpanKind.NAME, SpanKind.TERM):
         return []
+    words = words[:-1] if len(words) > 1 and words[-1].text.lower() in _SUFFIXES else words
     own = [word for word in words if word.role is not Role.FUNCTION and word.text.lower() not in _GENERIC]
     own = [word for word in own if len(word.text) > 1 + word.text.isascii() and not word.value]
     telling = [word for word in own if word is words[-1] or english_role(word.text.lower()) is None]

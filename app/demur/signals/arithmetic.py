@@ -1,46 +1,14 @@
 """Whether a number that the passages lack follows in one step from numbers that they have."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 from demur.text.statements import comparable
+from demur.text.units import is_conversion
 from demur.text.values import Value, ValueKind
 
 _PERIODS = (7, 12, 24, 52, 60, 365)  # how many of one fit in a longer one
-_DIGITAL = ("byte", "kilobyte", "megabyte", "gigabyte", "terabyte")
-# Units of one measure, with their sizes. A month has no one length, so periods stand in several rows.
-_SIZES: tuple[dict[str, float], ...] = (
-    {"kilometer": 1e3, "meter": 1, "centimeter": 0.01, "millimeter": 1e-3, "micrometer": 1e-6}
-    | {"nanometer": 1e-9, "mile": 1609.344, "yard": 0.9144, "foot": 0.3048, "inch": 0.0254},
-    {"square-kilometer": 1e6, "hectare": 1e4, "square-meter": 1}
-    | {"square-mile": 2_589_988, "acre": 4046.856, "square-foot": 0.092903},
-    {"cubic-meter": 1e3, "liter": 1, "milliliter": 1e-3, "gallon": 3.785412, "fluid-ounce": 0.029574},
-    {
-        "gallon": 768,
-        "pint": 96,
-        "cup": 48,
-        "fluid-ounce": 6,
-        "tablespoon": 3,
-        "teaspoon": 1,
-        "milliliter": 0.2,
-    },
-    {"tonne": 1e6, "ton": 1e6, "kilogram": 1e3, "gram": 1, "milligram": 1e-3, "microgram": 1e-6}
-    | {"pound": 453.59237, "ounce": 28.349523125},
-    {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1, "millisecond": 1e-3},
-    {"century": 1200, "decade": 120, "year": 12, "month": 1},
-    {"year": 365, "day": 1},
-    {"year": 52, "week": 1},
-    {"month": 30, "day": 1},
-    {"kilometer-per-hour": 1, "meter-per-second": 3.6, "mile-per-hour": 1.609344, "knot": 1.852},
-    *({unit: step**power for power, unit in enumerate(_DIGITAL)} for step in (1000, 1024)),
-    {"megawatt": 1e6, "kilowatt": 1e3, "watt": 1, "horsepower": 745.7},
-    {"gigahertz": 1e9, "megahertz": 1e6, "hertz": 1},
-    {"kilocalorie": 1, "calorie": 1},  # as on food
-    {"$": 100, "€": 100, "cent": 1},
-)
-_ROUNDING = 0.05  # the most by which a converted value may be rounded, as a share of it
 _SECONDS = {"minute": 60, "hour": 3600}
 # Any two numbers add up to something, so the question or the claim must call for it.
 _COMBINES = re.compile(
@@ -70,14 +38,10 @@ def _results(value: Value, stated: Sequence[Value], own: Sequence[Value], wordin
     unit = comparable(value).unit
     for one in numbers:
         amount = float(one.readings[0])
-        if one.unit == "celsius" and unit == "fahrenheit":
-            yield round(amount * 1.8 + 32, _decimals(value))
-        elif one.unit == "fahrenheit" and unit == "celsius":
-            yield round((amount - 32) / 1.8, _decimals(value))
-        elif not one.unit and value.is_measure:  # a cell has no unit
+        if not one.unit and value.is_measure:  # a cell has no unit
             yield from (amount * 100, amount / 100, amount / 1000)
         elif one.unit != value.unit:
-            yield from _converted(amount, one.unit, value)
+            yield from [float(value.readings[0])] if is_conversion(one, value) else ()
         elif _PER.search(wording):
             yield from (result for factor in _PERIODS for result in (amount * factor, amount / factor))
     combines, counts = _COMBINES.search(wording), list(map(comparable, own))
@@ -88,14 +52,6 @@ def _results(value: Value, stated: Sequence[Value], own: Sequence[Value], wordin
         clocks = [each.readings[0].split(":") for each in (*stated, *own) if each.kind is ValueKind.TIME]
         seconds = [3600 * int(clock[0]) + 60 * int(clock[1]) for clock in clocks]
         yield from ((late - early) / _SECONDS[unit] for early, late in permutations(seconds, 2))
-
-
-def _converted(amount: float, unit: str, wanted: Value) -> Iterator[float]:
-    for sizes in _SIZES:
-        if unit in sizes and wanted.unit in sizes:
-            exact = amount * sizes[unit] / sizes[wanted.unit]
-            if math.isclose(rounded := round(exact, _decimals(wanted)), exact, rel_tol=_ROUNDING):
-                yield rounded
 
 
 def _of_two(one: Value, other: Value, unit: str, *, is_count: bool) -> Iterator[float]:
@@ -114,7 +70,3 @@ def _of_two(one: Value, other: Value, unit: str, *, is_count: bool) -> Iterator[
         yield from (a + b, a - b)
     if is_count and b and (theirs != ours or not one.is_measure):
         yield from (a * b, a / b)
-
-
-def _decimals(value: Value) -> int:
-    return len(value.readings[0].partition(".")[2])

@@ -29,6 +29,7 @@ _JSON_AFTER_PROSE = re.compile(r'[:.] (?=\[?\{ ?"[^"]*+" ?:)')
 _PAIRS = (("(", ")"), ("[", "]"), ("“", "”"))
 # The sentence after a bare yes or no says the same again, so they stand or fall together.
 _BARE_ANSWER = re.compile(rf"\W*+(?:{'|'.join(ANSWER_PARTICLES)})\W*+", re.IGNORECASE)
+_GERMAN_ORDINAL = re.compile(r"(?i)\b(?:[ai]m|de[rnms]|[vz][ou]m|zur|seit|ab|bis) \d\d?\. +$")
 _ITALIC_MARK = re.compile(r"(?<![*\s])\*(?!\*)|(?<!\*)\*(?![*\s])|\b_|_\b")
 
 Stop = tuple[str, str | None]  # the text up to it, and the next word
@@ -142,7 +143,7 @@ def _ends_sentence(text: str, candidate: re.Match[str]) -> bool:
     sentence = text[: candidate.end()]
     if (candidate["next"] or "").lstrip("[").startswith("Unsure"):
         return True  # a HALT adapter's, even after "vitamin D."
-    if _is_open(sentence) or _BARE_ANSWER.fullmatch(sentence):
+    if _is_open(sentence) or _BARE_ANSWER.fullmatch(sentence) or _GERMAN_ORDINAL.search(sentence[-12:]):
         return False
     if not candidate["stop"]:
         return True

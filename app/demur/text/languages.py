@@ -89,7 +89,9 @@ def language_of(text: str, otherwise: str = "en") -> str:
 
 def is_function_word(word: str, language: str) -> bool:
     """Whether a lower-case word is a function word, in a language other than English."""
-    return word in _function_words(language) or word.rpartition("'")[2] in _function_words(language)
+    # French and Italian shorten the word before an apostrophe. Turkish puts a name there.
+    unelided = word.rpartition("'")[2] if language in ("fr", "it") else word
+    return word in _function_words(language) or unelided in _function_words(language)
 
 
 @cache

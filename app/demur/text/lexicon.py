@@ -42,7 +42,9 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-ANSWER_PARTICLES = _words("yes no true false correct incorrect oui non ja nein nee sí sì sim não да нет")
+ANSWER_PARTICLES = _words(
+    "yes no yep yup yeah nope true false correct incorrect oui non ja nein nee sí sì sim não да нет"
+)
 _NEGATIONS = _words("no not never cannot none neither nor nothing nobody")
 FOREIGN_NEGATIONS = _words(
     "nicht kein keine keinen nie niemals no nunca pas jamais non mai niet geen nooit não "
@@ -60,6 +62,17 @@ RELATIONS = _words(
     "before after until during above below over under inside outside with without against up down off "
     "more most less least fewer all every each both some few many only same "
     "always often sometimes usually again"
+)
+# The last word of a name, where it is no surname.
+BODIES = _words(
+    "academy act administration agency association authority board bureau center centers centre club college "
+    "commission committee company council department foundation fund hospital institute league library "
+    "ministry museum office organisation organization party school service society union university"
+)
+PLACES = _words(
+    "award bay bridge castle church city county cup empire games house island islands kingdom lake mountain "
+    "mountains ocean palace park prize republic river road sea states station street system theatre tower "
+    "valley war"
 )
 _EVERYDAY = 3  # times in a million words
 

@@ -36,7 +36,8 @@ _PROSE_WORDS = frozenset(
 )
 
 _NAME_PART = re.compile(r"[A-Z]{2,}(?![a-z])|[A-Z]?[^\W_A-Z]++|[A-Z]")
-_NUMBER = re.compile(r"(?<![\w^.])\d++(?:[.,]\d++)*+")
+_NUMBER = re.compile(r"(?<![\w^.])\d++(?:[.,/]\d++)*+")
+_FRACTION = re.compile(r"\\[dt]?frac\{(\d++)\}\{(\d++)\}")
 
 
 def spelled_out(name: str) -> str:
@@ -70,7 +71,12 @@ def has_open_formula(text: str) -> bool:
     return text.count("$$") % 2 == 1 or text.rfind("\\[") > text.rfind("\\]")
 
 
+def numbers_in(formula: str) -> list[str]:
+    """As they would be written outside LaTeX. An exponent is left out."""
+    return _NUMBER.findall(_FRACTION.sub(r" \1/\2", formula).replace("{,}", ","))
+
+
 def result_of(formula: str) -> str | None:
     """The number that a formula comes to, as in `x = 42` or `\\boxed{42}`."""
-    numbers = _NUMBER.findall(formula.rpartition("=")[2])
+    numbers = numbers_in(formula.rpartition("=")[2])
     return numbers[0] if len(numbers) == 1 else None

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
 
 from demur.text.languages import HAN, RUNS_TOGETHER
-from demur.text.lexicon import Role, english_role, is_finite_verb, is_instruction, is_known_name
+from demur.text.lexicon import BODIES, Role, english_role, is_finite_verb, is_instruction, is_known_name
 from demur.text.values import ValueKind
 from demur.text.words import Word
 
@@ -50,7 +51,7 @@ _KINDS = {
     Role.FORMULA: SpanKind.UNIT,
     Role.CODE: SpanKind.CODE,
 }
-_NAME_JOINERS = frozenset("of the de del della der di du da la le van von bin al upon".split())
+_NAME_JOINERS = frozenset("of the de del della der di du da la le van von bin al upon d' d’".split())
 _ABBREVIATED = frozenset("Dr Mr Mrs Ms Prof St Mt Gen Capt Lt Col Rev Jr Sr".split())
 _TITLE = re.compile(
     r"""(?<=["“])[^"”]{1,100}+(?=["”])|(?<=['‘]).{1,100}?(?=['’](?!\w))|(?<=\*)[^*]{1,100}+(?=\*)"""
@@ -214,9 +215,22 @@ def _name_extension(text: str, words: Sequence[Word], first: int, end: int) -> i
             break
         if words[at].role is Role.NAME:
             return 0 if words[end].text == "the" else at - end + 1
-        if words[at].text not in _NAME_JOINERS:
+        if words[at].text not in _NAME_JOINERS and not _joins_a_body(words, first, at):
             break
     return 0
+
+
+def _joins_a_body(words: Sequence[Word], first: int, at: int) -> bool:
+    """As in "Food and Drug Administration" and "Centers for Disease Control and Prevention"."""
+    if words[at].text not in ("and", "for"):
+        return False
+    before = [word.text.lower() for word in words[first:at]]
+    after = [word.text.lower() for word in takewhile(lambda word: word.role is Role.NAME, words[at + 1 :])]
+    if not (after and english_role(after[0])):
+        return False
+    if words[at].text == "for":
+        return before[-1] in BODIES
+    return before[-1] not in BODIES and not BODIES.isdisjoint(before + after)
 
 
 def _ends_sentence(words: Sequence[Word], first: int, end: int) -> bool:

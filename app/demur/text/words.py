@@ -43,12 +43,14 @@ _WORD = regex.compile(
         | (?<!\d)\$(?![\s\d][^$=^\\]*+\$\d | \d[^$=^\\]*\ [a-z]{{2}})[^\s$][^$]{{0,400}}+(?<!\s)\$(?!\d) )
     | (?P<CITATION> {CITATION} )
     | (?P<MARKUP> {TAG} | &\#?\w{{1,10}}; )
-    | (?P<NUMBER> (?:(?<![\w)])[-−])?\p{{Sc}}?\d++(?:[.,:/]\d++)*+(?:\ ?[%°]|\p{{Sc}}(?!\d))?{_LETTER}*+ )
+    | (?P<NUMBER> (?:(?<![\w)])[-−])?\p{{Sc}}?(?:10⁻?[⁰¹²³⁴-⁹]++|\d++(?:[.,:/]\d++)*+)
+        (?:\ ?[%°]|\p{{Sc}}(?!\d))?{_LETTER}*+ )
     | (?P<VERDICT> [✅❌✓✔✗✘] | (?<!\w)(?:是的|不是|はい|いいえ)(?=[，、。]) | (?<![\w(])[A-E](?=\)\ ) )
     | (?P<NAME> \p{{Lu}}(?<![\w.]\p{{Lu}}|I)(?=\.\ \p{{Lu}}) )
     | (?P<RUN> \p{{Han}}++ | [{THAI_AND_KIN}]++ | \p{{Hangul}}++ )
     | (?P<FOREIGN> [\p{{Katakana}}ー]++ )
-    | (?P<FUNCTION> \p{{Hiragana}}++ | (?<={_LETTER})['’]s\b )
+    | (?P<FUNCTION> \p{{Hiragana}}++ | (?<={_LETTER})['’]s\b
+        | \b(?:[dl]|qu|[dnsa][aeu]?ll|un)['’](?=\p{{Lu}}) )
     | (?:\p{{Lu}}\.){{2,}}+ | {_LETTER}++(?:(?:[-&._]|['’](?!s\b)){_LETTER}++)*+[+\#]{{0,2}}
     """,
     _FLAGS,
@@ -222,9 +224,9 @@ def title_end(text: str, start: int, *, may_be_whole: bool) -> int:
     if may_be_whole and instructs and _TITLE_LINE.match(text, start) and not text.split()[-1].islower():
         return len(text)
     label = _LABEL.match(text, start) or (may_be_whole and _BOLD_LINE.match(text, start))
-    if not label or all(is_known_name(found[0]) for found in _WORD.finditer(text, start, label.end())):
-        return 0
-    return label.end()
+    words = [found[0] for found in _WORD.finditer(text, start, label.end())] if label else []
+    is_clause = len(words) > 2 and words[0].lower() in _SUBJECTS  # "He wrote Sapiens: A Brief History"
+    return label.end() if label and not (is_clause or all(map(is_known_name, words))) else 0
 
 
 def read_words(text: str, language: str, start: int = 0, title_end: int = 0, marker: str = "") -> list[Word]:
