@@ -37,12 +37,13 @@ from demur.signals.support import (
     judged,
 )
 from demur.text.claims import Claim
+from demur.text.index import StatementIndex
 from demur.text.languages import root_of
 from demur.text.lexicon import is_everyday
 from demur.text.passages import Sources
 from demur.text.question import read_question
 from demur.text.reader import ReplyReader
-from demur.text.statements import Passage, StatementIndex
+from demur.text.statements import Passage
 from demur.text.terms import content_root, opposites_of
 from demur.text.value_reader import read_values
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from demur import check
 from support.script import case_deltas, delta, shown
 
 CASES = {
@@ -27,3 +28,15 @@ def test_a_case_holds(case):
     assert [phrase for phrase in case["go"] if phrase in text] == [], text
     assert [phrase for phrase in case["stay"] if phrase not in text] == [], text
     assert shown(whole, case["messages"], **options) == text
+
+
+VALUES = (Path(__file__).parents[1] / "cases/values/forms.jsonl").read_text(encoding="utf-8").splitlines()
+
+
+@pytest.mark.parametrize("case", map(json.loads, VALUES), ids=lambda case: case["right"])
+def test_a_passages_value_stays_in_another_form_and_a_changed_one_goes(case):
+    def is_marked(value):
+        asked, reply = [{"role": "user", "content": case["question"]}], case["reply"].replace("{}", value)
+        return "[Uncertain]" in check(asked, reply, passages=[case["passage"]])["text"]
+
+    assert (is_marked(case["right"]), is_marked(case["wrong"])) == (False, True)

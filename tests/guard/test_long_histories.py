@@ -4,7 +4,7 @@ from demur.core.errors import ContextLengthError
 from demur.core.messages import text_length, text_of
 from demur.signals import support as support_signal
 from demur.signals.checker import MAX_QUOTED
-from demur.text.statements import StatementIndex
+from demur.text.index import StatementIndex
 from support.script import QUESTION, ScriptedEngine, deltas_of, guarded, yes_with
 
 REPLY = "It is by {Jack Kerouac:0.05}. It came out in 1965. It is set in Missouri."

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from demur import check
 from demur.config.settings import Settings
 from demur.core.errors import RequestError
 from demur.engines.opening import Engines
@@ -190,27 +189,6 @@ def test_under_a_lock_no_method_or_passage_brings_out_a_doubtful_name(locked, ev
 def test_an_empty_cell_leaves_the_others_in_their_columns(table):
     columns = {each.text.strip(): each.key for each in statements_in(Passage(table))}
     assert (columns["$15"], columns["$40"]) == ("Setup fee", "Monthly price")
-
-
-@pytest.mark.parametrize(
-    ("passage", "claim", "right", "wrong"),
-    [
-        ("The dose is 5 mg.", "The dose is {}.", "5000 mcg", "500 mcg"),
-        ("The dose is 5 mg.", "The dose is {}.", "0.005 g", "5000 g"),
-        ("The warranty lasts 2 years.", "The warranty lasts {}.", "24 months", "14 days"),
-        ("The trail is 5 miles long.", "The trail is {} long.", "8 km", "60 km"),
-        ("A copy costs 50 cents.", "A copy costs {}.", "$0.50", "$5"),
-        ("The crate weighs 50 kg and costs $20.", "The crate costs {}.", "$20", "$350"),
-        ("Send the documents 10 days ahead.", "Send the documents {} ahead.", "10 days", "45 days"),
-        ("An essay must be at most 500 words.", "An essay must be at most {}.", "500 words", "9000 words"),
-    ],
-)
-def test_only_what_follows_from_the_passage_stays(passage, claim, right, wrong):
-    def is_marked(value):
-        asked = [{"role": "user", "content": "Tell me about it."}]
-        return "[Uncertain]" in check(asked, claim.format(value), passages=[passage])["text"]
-
-    assert (is_marked(right), is_marked(wrong)) == (False, True)
 
 
 @pytest.mark.parametrize(

@@ -26,9 +26,10 @@ from demur.guard.request import GuardRequest
 from demur.guard.transcript import Transcript
 from demur.policy.profile import Profile, sampling_of
 from demur.signals.costly import Evidence
+from demur.text.index import excerpt
 from demur.text.json_leaves import pointer
 from demur.text.passages import Sources, find_sources
-from demur.text.statements import Passage, excerpt
+from demur.text.statements import Passage
 from demur.text.tokens import Rival, Token
 from demur.text.words import has_text
 

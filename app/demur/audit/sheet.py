@@ -14,7 +14,7 @@ from demur.audit.record import Record
 from demur.audit.segments import replacing_privately
 from demur.core.messages import is_system, shortened, text_of
 from demur.guard.history import without_markers
-from demur.text.statements import excerpt
+from demur.text.index import excerpt
 
 _WIDTHS = {"id": 15, "question": 50, "context": 60, "claim": 45, "passage": 50, "label": 14}
 _LABELS = "right,wrong,no claim,can't tell"

@@ -21,7 +21,7 @@ from demur.core.messages import shortened
 from demur.guard.choice import check_again
 from demur.guard.transcript import RatedFragment
 from demur.policy.report import ReportedSpan
-from demur.text.statements import excerpt
+from demur.text.index import excerpt
 
 _MAX_PASSAGES = 2_000  # characters
 

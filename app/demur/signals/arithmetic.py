@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from itertools import permutations
 
-from demur.text.statements import comparable
-from demur.text.units import is_conversion
+from demur.text.index import comparable
+from demur.text.units import is_conversion, rate_factors
 from demur.text.values import Value, ValueKind
 
-_PERIODS = (7, 12, 24, 52, 60, 365)  # how many of one fit in a longer one
 _SECONDS = {"minute": 60, "hour": 3600}
 # Any two numbers add up to something, so the question or the claim must call for it.
 _COMBINES = re.compile(
@@ -23,13 +23,45 @@ _COMBINES = re.compile(
 _PER = re.compile(
     r"(?i)\b(?:per|an?|each|in) (?:year|month|week|day|hour|minute)|annual|(?:year|month|week)ly"
 )
+_ROUGHLY = re.compile(r"(?i)(?:about|around|approx\w*\.?|roughly|nearly|almost|over|under|than|[~≈])\W*$")
+_DOWNWARDS = re.compile(
+    r"(?i)\b(?:down|f[ae]ll|drop|decl|decr|los[st]|discount|off\b|below|negative|owe|overdr|refund|credit|debit)"
+)
+_MONEY = ("$", "€", "pound", "¥", "₹", "₽", "CHF")
 
 
-def is_worked_out(value: Value, stated: Sequence[Value], own: Sequence[Value], wording: str) -> bool:
+def is_worked_out(
+    value: Value, stated: Sequence[Value], own: Sequence[Value], question: str, claim: str
+) -> bool:
     """`stated` belong to the claim's subject in the passages. `own` are the user's, which can multiply."""
-    wanted = float(value.readings[0])
-    return wanted != 0 and any(
-        abs(result - wanted) < 0.006 for result in _results(value, stated, own, wording)
+    wanted, is_rough = (
+        float(value.readings[0]),
+        bool(_ROUGHLY.search(claim[max(0, value.start - 20) : value.start])),
+    )
+    numbers = [each for each in (*stated, *own) if each.kind is ValueKind.NUMBER and each.is_rate_like(value)]
+    return wanted != 0 and (
+        any(abs(result - wanted) < 0.006 for result in _results(value, stated, own, f"{question} {claim}"))
+        or any(
+            is_conversion(each, value, is_rough=is_rough) or _rounds_to(each, value, is_rough=is_rough)
+            for each in numbers
+        )
+    )
+
+
+def _rounds_to(exact: Value, value: Value, *, is_rough: bool) -> bool:
+    """Whole tens and whole prices count as rounded only where the claim says so."""
+    wanted, unit = Decimal(value.readings[0]).normalize(), comparable(value).unit
+    if comparable(exact).unit not in (unit, ""):
+        return False
+    amount, places = Decimal(exact.readings[0]), -int(wanted.as_tuple().exponent)
+    is_plain = wanted >= 10**6 or (
+        unit != "things" and (places > 0 or (value.is_measure and unit not in _MONEY))
+    )
+    step = Decimal(10) ** -(places if is_rough or wanted >= 10**6 else max(places, 0))
+    return (
+        amount != wanted
+        and (is_rough or is_plain)
+        and abs(amount - wanted) <= min(step / 2, abs(amount) / 20)
     )
 
 
@@ -38,12 +70,14 @@ def _results(value: Value, stated: Sequence[Value], own: Sequence[Value], wordin
     unit = comparable(value).unit
     for one in numbers:
         amount = float(one.readings[0])
-        if not one.unit and value.is_measure:  # a cell has no unit
-            yield from (amount * 100, amount / 100, amount / 1000)
-        elif one.unit != value.unit:
-            yield from [float(value.readings[0])] if is_conversion(one, value) else ()
-        elif _PER.search(wording):
-            yield from (result for factor in _PERIODS for result in (amount * factor, amount / factor))
+        if amount < 0 and one.unit in (unit, "") and _DOWNWARDS.search(wording):
+            yield -amount
+        if not one.unit and value.is_measure:  # programs keep shares as fractions, and money in cents
+            yield amount * 100 if unit == "percent" else amount / (100 if unit in _MONEY else 1000)
+        elif comparable(one).unit == unit and (
+            value.per or (_PER.search(wording) and (one.per or unit in (*_MONEY, "things", "")))
+        ):
+            yield from (amount * factor for factor in rate_factors(one.per, value.per))
     combines, counts = _COMBINES.search(wording), list(map(comparable, own))
     for one, other in permutations(map(comparable, numbers), 2) if combines or own else ():
         if (is_count := other in counts) or combines:

@@ -15,11 +15,13 @@ from demur.signals.polarity import WordTerm, clash, has_denial, reversed_words, 
 from demur.signals.subjects import NAME, Item, Subjects, weight_of
 from demur.text.claims import Claim
 from demur.text.courtesies import Talk
+from demur.text.identifiers import addresses_in
+from demur.text.index import StatementIndex, comparable
 from demur.text.languages import language_of, root_of
 from demur.text.lexicon import Role, english_role, is_everyday, is_known_name
 from demur.text.passages import Sources, is_yes_or_no
 from demur.text.question import is_open_ended
-from demur.text.statements import Statement, StatementIndex, comparable
+from demur.text.statements import Statement
 from demur.text.terms import Term, content_root, opposites_of, roots_in, synonyms_of, terms_in
 from demur.text.value_reader import read_values
 from demur.text.values import Value, ValueIndex, ValueKind
@@ -32,7 +34,7 @@ _ATTRIBUTIONS = frozenset(
     root_of(word)
     for word in """passage source context document text article excerpt provided given based according
         mentioned stated information answer question says note summary summarize data overview structured
-        reported listed""".split()
+        reported listed http https www mailto""".split()
 )
 _OF_OWN_LENGTH = _ATTRIBUTIONS | set(map(root_of, "sure word count total length approximately".split()))
 _NUMBERS_A_SOURCE = re.compile(r"(?i)(?:passage|source|document|context|step)s? ?#?(?:\d,? ?(?:and |& )?)*$")
@@ -187,6 +189,7 @@ class Comparer:
                     value.kind is not ValueKind.ORDINAL
                     or group[0].text[0].isdigit()
                     or self._index.bearing_out(value)
+                    or (claim.is_answer and value.readings[0] not in ("1", "2"))  # "first" is also wording
                 )
                 group = (
                     group
@@ -199,6 +202,10 @@ class Comparer:
                     places = [(at, found.start) for at, found in self._index.bearing_out(value)]
                     if places or not (is_loose and self._has_the_figures(value, claim.fragment.text)):
                         items.append(Item(span, group, value, roots, places))
+                elif group and group[0].role is Role.LINK and (addresses := addresses_in(group[0].text)):
+                    places = self._index.addresses.get(addresses[-1], [])
+                    if places or addresses[-1] not in self._question.lower():
+                        items.append(Item(span, group, None, roots, places))
                 elif (
                     roots
                     and spells_alike

@@ -26,12 +26,12 @@ from demur.signals.logprob import joint_doubt
 from demur.signals.subjects import Subjects
 from demur.signals.support import PassageIndex
 from demur.text.claims import Claim
+from demur.text.index import StatementIndex
 from demur.text.json_leaves import Leaf
 from demur.text.languages import RUNS_TOGETHER
 from demur.text.lexicon import Role, english_role
 from demur.text.markup import spelled_out
 from demur.text.spans import Span, SpanKind
-from demur.text.statements import StatementIndex
 from demur.text.stretches import overlapping
 from demur.text.terms import roots_in, terms_in
 from demur.text.tokens import PlacedToken

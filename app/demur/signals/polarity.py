@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence, Set
 
-from demur.text.statements import Statement, StatementIndex
+from demur.text.index import StatementIndex
+from demur.text.statements import Statement
 from demur.text.terms import Term, opposites_of
 from demur.text.words import Word
 

@@ -11,10 +11,13 @@ from statistics import fmean
 from typing import NamedTuple
 
 from demur.signals.arithmetic import is_worked_out
+from demur.text.dates import days_in
+from demur.text.index import StatementIndex, comparable
 from demur.text.lexicon import Role, english_role
 from demur.text.spans import Span
-from demur.text.statements import StatementIndex, clause_starts, comparable
+from demur.text.statements import clause_starts
 from demur.text.terms import Term
+from demur.text.value_reader import read_values
 from demur.text.values import Value, ValueKind
 from demur.text.words import Word
 
@@ -26,9 +29,6 @@ _FEW_TERMS = 8
 _MAX_OPERANDS = 14
 _REFERS_BACK = re.compile(
     r"\W*+(?:\w++ ){0,3}?(?:[Ii]ts?|[Hh]e|[Ss]he|[Hh]is|[Hh]er|[Tt]hey|[Tt]heir|This|These|That)\b"
-)
-_SPAN_OF_DAYS = re.compile(
-    r"day\b ?(?:to|through|[-–]) ?\w+day|week(?:day|end)|daily|every day|mon\b|fri\b", re.IGNORECASE
 )
 
 Weights = Mapping[str, float]  # of roots
@@ -113,7 +113,10 @@ class Subjects:
             subject = {**asked, **carried, **{term.root: weight_of(text, term) for term in terms}}
             item.is_worked_out = self._is_worked_out(item.value, items, subject, nearest, text)
         elif item.value and item.value.kind is ValueKind.WEEKDAY and not item.places:
-            item.is_worked_out = any(_SPAN_OF_DAYS.search(index.statements[at].text) for at in nearest)
+            near = (index.statements[at].in_full() for at in nearest)
+            item.is_worked_out = any(
+                item.value.readings[0] in days_in(each, read_values(each, index.language)) for each in near
+            )
         if item.places and cues and not (item.is_worked_out and self._is_converted(item)):
             said = {index.known_as(root) for root in (*others, *asked)} if not peers else set(cues)
             before = [term.root for term in terms if term.end <= start][-2:]
@@ -264,7 +267,7 @@ class Subjects:
         ]
         stated.sort(key=lambda each: comparable(each).unit != unit)
         own = [each for each in self._asked_values[:_MAX_OPERANDS] if each.readings != value.readings]
-        return is_worked_out(value, stated[:_MAX_OPERANDS], own, f"{self._question} {text}")
+        return is_worked_out(value, stated[:_MAX_OPERANDS], own, self._question, text)
 
 
 def _nearness(clauses: Sequence[int], place: int, term: int, peers: Sequence[int]) -> float:

@@ -22,10 +22,11 @@ from demur.signals.base import Assessment
 from demur.signals.comparison import Comparer, Comparison
 from demur.signals.subjects import Item
 from demur.text.claims import Claim
+from demur.text.index import StatementIndex, comparable
 from demur.text.lexicon import Role
 from demur.text.passages import Sources
 from demur.text.spans import CONTRASTS, Span, SpanKind
-from demur.text.statements import Statement, StatementIndex, clause_starts, comparable
+from demur.text.statements import Statement, clause_starts
 from demur.text.values import ValueKind
 from demur.text.words import Word
 
@@ -233,7 +234,7 @@ def _has_another_owner(item: Item, comparison: Comparison) -> bool:
 def _must_be_stated(item: Item, comparison: Comparison) -> bool:
     """As against the "two" of "two options", which a reply can count for itself."""
     if not item.value:
-        is_acronym = all(word.text.rstrip("s").isupper() for word in item.words)
+        is_acronym = all(word.text.rstrip("s").isupper() and len(word.text) < 6 for word in item.words)
         is_telling = not is_acronym and (comparison.values_only or _is_the_answer(comparison))
         return is_telling or item.words[0].role is Role.LINK
     if (item.value.readings[0], item.value.unit) in (("7", "day"), ("24", "hour")) and not _is_the_answer(

@@ -6,14 +6,15 @@ from decimal import Decimal
 
 from demur.text.values import Value, ValueKind
 
-LINK = re.compile(r" ?[-–] ?| (?:to|or|and|bis|à|a) ", re.IGNORECASE)
+LINK = re.compile(r" ?[-–] ?| (?:to|or|and|bis|à|a|x|×) ", re.IGNORECASE)
 _FIGURE = re.compile(r"(?<![\d,.])\d{1,3}+(?:\.\d\d?)?(?![\d,.]| \d)")
 _YEAR = re.compile(r",? (1\d{3}|20\d\d)\b")
+_DAY_OR_HOUR = re.compile(r"(\d\d?)(?:st|nd|rd|th)?")
 _SCALES = {10**power for power in range(3, 13)}
 
 
 def with_ranges_completed(text: str, values: list[Value]) -> list[Value]:
-    for at in range(len(values) - 1):
+    for at in reversed(range(len(values) - 1)):  # so that a unit passes along "55 x 40 x 20 cm"
         low, high = values[at : at + 2]
         if not LINK.fullmatch(text, low.end, high.start):
             continue
@@ -28,7 +29,7 @@ def with_ranges_completed(text: str, values: list[Value]) -> list[Value]:
                 values[at] = _on_day(low, year, month, day)
         elif low.kind is ValueKind.DATE and (day := _count(text, high, 31)):  # "March 3-5, 2024"
             year, month, first = low.readings[0].split("/")
-            if first and int(first) < day and text[low.end - 1].isdigit() and not year:
+            if first and int(first) < day and not text[low.start].isdigit() and not year:
                 year = stated[1] if (stated := _YEAR.match(text, high.end)) else ""
                 values[at : at + 2] = _on_day(low, year, month, int(first)), _on_day(high, year, month, day)
     return values
@@ -52,9 +53,8 @@ def _with_scale_and_unit(text: str, low: Value, high: Value) -> Value:
 
 def _count(text: str, value: Value, most: int) -> int | None:
     """The value, if it is a bare whole number that could be a day or an hour."""
-    spelling = text[value.start : value.end]
-    is_bare = value.kind is ValueKind.NUMBER and spelling.isdecimal() and len(spelling) <= 2
-    return int(spelling) if is_bare and int(spelling) <= most else None
+    found = _DAY_OR_HOUR.fullmatch(text, value.start, value.end)
+    return int(found[1]) if found and int(found[1]) <= most else None
 
 
 def _on_day(value: Value, year: str, month: str, day: int) -> Value:

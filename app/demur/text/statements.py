@@ -1,33 +1,25 @@
-"""Cuts what a request says into statements, and indexes them by their words and values.
+"""Cuts what a request says into statements.
 
 A statement is a sentence, a cell of a table or a leaf of JSON. Each has a context, which says what it is
 about where it does not say so itself: its heading, its row and column, or its keys.
 """
 
 import json
-import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from itertools import pairwise
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import sentencex
 
-from demur.text.languages import language_of
 from demur.text.markup import spelled_out
-from demur.text.terms import Term, roots_in, synonyms_of, terms_in
-from demur.text.value_reader import read_values
-from demur.text.values import Value, ValueKind
-from demur.text.vocabulary import vocabulary_of
+from demur.text.terms import Term, terms_in
+from demur.text.values import Value
 
 _MAX_STATEMENT = 600  # characters
 _MAX_CONTEXT = 200  # characters of a heading, a key or a row's name, which many statements repeat
 _WINDOW = 4_000  # characters that are split at once: with unclosed quotes, the splitter's time is quadratic
-_MAX_POSTINGS = 200  # statements that are looked at for one word
 _JSON_OPENING = re.compile(r"""(?m)(?:^|(?<=[:>]))[ \t]*+(?=(?:\[\s*+){0,8}+\{\s*+["'])""")
 _JSON_TOKEN = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[{}\[\],:]|[^\s{}\[\],:]++""")
 _TRUTHS = {"true": True, "false": False, "no": False, "none": None, "null": None, "": None}
@@ -105,113 +97,8 @@ class Statement:
         return f"{self.context}: {self.text}" if self.key else self.text
 
 
-class StatementIndex:
-    def __init__(self, passages: Sequence[Passage]) -> None:
-        self.statements = [statement for passage in passages for statement in statements_in(passage)]
-        self.language = language_of(
-            " ".join(each.text for each in self.statements[:40] if not each.key)[:2000]
-        )
-        self.pairs: set[tuple[str, str]] = set()
-        self.truths: dict[str, set[bool | None]] = defaultdict(
-            set
-        )  # of JSON's flags, by their keys' last words
-        self._by_root: dict[str, list[int]] = defaultdict(list)
-        self._rarities: dict[str, float] = {}
-        self._by_form: dict[str, list[tuple[int, Value]]] = defaultdict(list)
-        contexts: dict[str, tuple[frozenset[str], list[Value]]] = {}
-        for at, statement in enumerate(self.statements):
-            if statement.context not in contexts:
-                roots = frozenset(roots_in(statement.context, self.language))
-                values = [
-                    replace(comparable(each), start=0)
-                    for each in read_values(statement.context, self.language)
-                ]
-                contexts[statement.context] = roots, values
-            statement.context_roots, context_values = contexts[statement.context]
-            statement.roots = roots_in(statement.text, self.language)
-            statement.values = [comparable(value) for value in read_values(statement.text, self.language)]
-            self.pairs.update(pairwise(statement.roots))
-            for root in statement.context_roots.union(statement.roots):
-                self._by_root[root].append(at)
-            for value in (*statement.values, *context_values):
-                for form in value.states():
-                    self._by_form[form].append((at, value))
-            if statement.key and (not statement.truth or statement.text.lower() == "true"):
-                words = statement.key.split()
-                for root in roots_in(" ".join([*words[-1:], "".join(words[-2:])]), self.language):
-                    self.truths[root].add(statement.truth)
-
-    def __contains__(self, root: str) -> bool:
-        return root in self._by_root
-
-    @cached_property
-    def figures(self) -> set[str]:
-        return {run.lstrip("0") for each in self.statements for run in re.findall(r"\d+", each.text)}
-
-    def known_as(self, root: str) -> str | None:
-        """The root or a synonym of it, if a statement has one."""
-        return root if root in self._by_root else next(filter(self.__contains__, synonyms_of(root)), None)
-
-    def rarity(self, root: str) -> float:
-        """How much a word tells statements apart. One that none has tells the most."""
-        if not (rarity := self._rarities.get(root)):
-            rarity = self._rarities[root] = math.log(
-                1 + len(self.statements) / len(self._by_root.get(root) or [0])
-            )
-        return rarity
-
-    def holding(self, root: str) -> list[int]:
-        return self._by_root.get(root, [])[:_MAX_POSTINGS]
-
-    def bearing_out(self, value: Value) -> list[tuple[int, Value]]:
-        forms = sorted(comparable(value).needs())
-        return [found for form in forms for found in self._by_form.get(form, ())[:_MAX_POSTINGS]]
-
-    def closest(self, roots: Iterable[str], count: int, values: Iterable[Value] = ()) -> list[int]:
-        """The statements that share the rarest words and values with a text, the closest first."""
-        scores: dict[int, float] = defaultdict(float)
-        for root in dict.fromkeys(roots):
-            rarity = self.rarity(root)
-            for at in self.holding(root):
-                scores[at] += rarity
-        for value in values:
-            for at in {at for at, _ in self.bearing_out(value)}:
-                scores[at] += 1
-        return sorted(scores, key=scores.__getitem__, reverse=True)[:count]
-
-
-def comparable(value: Value) -> Value:
-    """Whether 320 counts staff or employees is a matter of wording. "30 working days" are still days."""
-    if not value.unit or value.is_measure or value.kind is not ValueKind.NUMBER:
-        return value
-    if value.unit == "things" or value.unit in _units():
-        return value
-    return Value(value.kind, value.start, value.end, value.readings, "things")
-
-
-@cache
-def _units() -> frozenset[str]:
-    return frozenset(vocabulary_of("en").units.values())
-
-
 def clause_starts(text: str) -> list[int]:
     return [0, *(found.end() for found in _CLAUSE_BREAK.finditer(text))]
-
-
-def excerpt(passages: Sequence[str], about: str, length: int) -> list[str]:
-    """The passages, or if they are longer than `length` their sentences that bear most on a text."""
-    if sum(map(len, passages)) <= length:
-        return list(passages)
-    index, kept = StatementIndex([Passage(text) for text in passages]), set()
-    closest = index.closest(roots_in(about, index.language), length // 20) or range(len(index.statements))
-    for at in (
-        near for own in closest for near in (own, own - 1, own + 1) if 0 <= near < len(index.statements)
-    ):
-        length -= 0 if at in kept else len(index.statements[at].in_full()) + 1
-        if length < 0:
-            break
-        kept.add(at)
-    return ["\n".join(index.statements[at].in_full() for at in sorted(kept))]
 
 
 def statements_in(passage: Passage) -> Iterator[Statement]:

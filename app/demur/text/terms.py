@@ -19,6 +19,7 @@ _TOKEN = regex.compile(
 )
 _ASCII_TOKEN = re.compile(r"[A-Za-z0-9]++(?:'[A-Za-z]++)?")
 _HIRAGANA = regex.compile(r"\p{Hiragana}++|[的是了在和与]")
+_IN_ADDRESSES = {"st": "street", "ave": "avenue", "blvd": "boulevard", "rd": "road", "apt": "apartment"}
 _FOREIGN_ROOT = 6  # letters
 
 
@@ -57,6 +58,7 @@ def content_root(word: str, language: str) -> str | None:
         )
     if english_role(spelling) in (Role.FUNCTION, Role.NEGATION) and not is_acronym:
         return None
+    spelling = _IN_ADDRESSES.get(spelling, spelling)
     return root_of(_relations().irregular.get(spelling, spelling))
 
 

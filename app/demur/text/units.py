@@ -1,9 +1,14 @@
-"""Whether two measures are the same amount in different units."""
+"""Converts between units and between periods, and reads a unit from a column's name."""
 
 import math
+import re
 from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal
+from functools import lru_cache
 
-from demur.text.values import Value
+from demur.text.values import Value, ValueKind
+from demur.text.vocabulary import vocabulary_of
 
 _DIGITAL = ("byte", "kilobyte", "megabyte", "gigabyte", "terabyte")
 # Units of one measure, with their sizes. A month has no one length, so periods stand in several rows.
@@ -34,16 +39,62 @@ _SIZES: tuple[dict[str, float], ...] = (
     {"megawatt": 1e6, "kilowatt": 1e3, "watt": 1, "horsepower": 745.7},
     {"gigahertz": 1e9, "megahertz": 1e6, "hertz": 1},
     {"kilocalorie": 1, "calorie": 1},  # as on food
-    {"$": 100, "€": 100, "cent": 1},
+    *({currency: 100, "cent": 1} for currency in "$€"),
 )
 _ROUNDING = 0.05  # the most by which a converted value may be rounded, as a share of it
+_FITS_IN = {
+    ("hour", "day"): 24,
+    ("day", "week"): 7,
+    ("day", "month"): 30,
+    ("day", "year"): 365,
+    ("week", "month"): 4,
+    ("week", "year"): 52,
+    ("month", "year"): 12,
+    ("minute", "hour"): 60,
+}
+_SCALES = {"k": 3, "thousands": 3, "m": 6, "millions": 6, "b": 9, "bn": 9, "billions": 9}  # powers of ten
+# In a key these name a date's part or a minimum.
+_NO_UNITS = frozenset("year month week day hour minute second min s".split())
 
 
-def is_conversion(one: Value, other: Value) -> bool:
+def rate_factors(per: str, to: str) -> Iterator[float]:
+    """What turns an amount for one period into that for another. An empty one stands for any."""
+    for (short, long), count in _FITS_IN.items():
+        yield from [count] if per in (short, "") and to in (long, "") else ()
+        yield from [1 / count] if per in (long, "") and to in (short, "") else ()
+
+
+def with_unit_of(key: str, value: Value) -> Value:
+    """A bare number under "Storage (GB)", "weight kg" or "Revenue ($M)"."""
+    if not key or value.kind is not ValueKind.NUMBER or value.unit:
+        return value
+    unit, power = _named_in(key)
+    scaled = [f"{Decimal(value.readings[0]).scaleb(power):f}"] if power else []
+    return replace(value, readings=(*scaled, *value.readings), unit=unit, is_measure=bool(unit))
+
+
+@lru_cache(maxsize=1_000)
+def _named_in(key: str) -> tuple[str, int]:
+    units, bracket = vocabulary_of("en").units, re.search(r"\(([^()]*)\)\W*$", key)
+    words = re.findall(r"[$€£%]|°?[^\W\d]+", (bracket[1] if bracket else key).lower())
+    if not bracket:
+        last = words[-1] if len(words) > 1 and words[-1] not in _NO_UNITS else ""
+        return units.get(f"°{last}" if last in ("c", "f") and "temp" in key else last, "") * (
+            " per " not in key
+        ), 0
+    if len(words) == 1 and words[0] in units:
+        return units[words[0]], 0
+    scales = [
+        _SCALES[word] for word in words if word in _SCALES and (len(word) > 1 or words[0] in ("$", "€", "£"))
+    ]
+    return (units.get(words[0], ""), scales[0]) if scales else ("", 0)
+
+
+def is_conversion(one: Value, other: Value, *, is_rough: bool = False) -> bool:
     """Whether `other` is `one` in another unit, rounded to as many places as it has."""
     wanted, places = float(other.readings[0]), len(other.readings[0].partition(".")[2])
     return one.unit != other.unit and any(
-        round(exact, places) == wanted and math.isclose(exact, wanted, rel_tol=_ROUNDING)
+        (is_rough or round(exact, places) == wanted) and math.isclose(exact, wanted, rel_tol=_ROUNDING)
         for exact in _converted(float(one.readings[0]), one.unit, other.unit)
     )
 

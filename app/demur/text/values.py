@@ -30,6 +30,11 @@ class Value:
     readings: tuple[str, ...]  # several where the text leaves it open, as "7:30" and "03/04/2019" do
     unit: str = ""  # or the thing that is counted or numbered
     is_measure: bool = False  # its unit is one of money or measurement
+    per: str = ""  # the period of a rate, or its unit
+
+    def is_rate_like(self, other: "Value") -> bool:
+        """False for $49 a month beside $49 a year. One that names no period may be either."""
+        return not (self.per and other.per) or self.per == other.per
 
     def states(self) -> set[str]:
         forms = self._exact()
@@ -41,11 +46,18 @@ class Value:
                 forms |= {f"{year}/{month}/", f"/{month}/{day}", f"/{month}/", f"{year} *"} - {" *"}
             elif self.kind is ValueKind.IDENTIFIER:  # "order 4821" for ORD-4821
                 forms |= {f"{digits} *" for digits in re.findall(r"\d{3,}", reading)}
+                forms |= {f"{tail} things" for tail in re.findall(r"^#[a-z]+([\d.]+)$", reading)}  # "TLS 1.3"
+                forms |= {f"{quarter} th" for quarter in re.findall(r"^#q([1-4])$", reading)}
         return forms
 
     def needs(self) -> set[str]:
         """The forms of which another value must have one to bear this one out."""
-        if self.kind not in (ValueKind.NUMBER, ValueKind.ORDINAL):
+        if self.kind is ValueKind.TIME:  # timetables write 18.45
+            dotted = (each.replace(":", ".").strip("0") for each in self.readings if each[3:] != "00")
+            return self._exact() | {f"{each} " for each in dotted}
+        if self.kind is ValueKind.ORDINAL:  # "floor 4"
+            return self._exact() | {f"{self.readings[0]} {unit}" for unit in ("", "things")}
+        if self.kind is not ValueKind.NUMBER:
             return self._exact()
         return self._exact() | {f"{reading} {'' if self.unit else '*'}" for reading in self.readings}
 

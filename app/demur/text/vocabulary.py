@@ -43,11 +43,19 @@ _SPELLINGS = {  # that the locale data lacks
     "cents": "cent",
     "¢": "cent",
     "lbs": "pound",
-    "mcg": "microgram",
+    **dict.fromkeys(("mcg", "µg", "ug"), "microgram"),
+    **dict.fromkeys(("kilo", "kilos", "kgs"), "kilogram"),
+    **dict.fromkeys(("sqm", "sq m", "m2"), "square-meter"),
+    **dict.fromkeys(("sqft", "sq. ft"), "square-foot"),
+    **{f"{size[0]}ib": f"{size}byte" for size in ("kilo", "mega", "giga", "tera")},
+    **dict.fromkeys(("iu", "international units"), "iu"),
+    **{f"{name}n": unit for name, unit in (("tage", "day"), ("monate", "month"), ("jahre", "year"))},
     "kph": "kilometer-per-hour",
     "元": "¥",
     "円": "¥",
-    "hrs": "hour",
+    **dict.fromkeys(("h", "hrs"), "hour"),
+    **dict.fromkeys(("kilometres an hour", "kilometers an hour"), "kilometer-per-hour"),
+    "miles an hour": "mile-per-hour",
     "mins": "minute",
     "secs": "second",
     "yrs": "year",
@@ -57,7 +65,6 @@ _SPELLINGS = {  # that the locale data lacks
     "degrees c": "celsius",
     "celsius": "celsius",
     "℃": "celsius",
-    "iu": "iu",
     "° f": "fahrenheit",
     "degrees f": "fahrenheit",
     "fahrenheit": "fahrenheit",
@@ -99,6 +106,7 @@ class Vocabulary:
     months: dict[str, int]
     short_months: dict[str, int]
     weekdays: dict[str, int]
+    short_weekdays: dict[str, int]
     units: dict[str, str]
     scales: dict[str, int]
 
@@ -126,6 +134,12 @@ def vocabulary_of(language: str) -> Vocabulary:
             for each in locales
             for day, name in each.days["format"]["wide"].items()
             for plural in ("", "s")
+        },
+        short_weekdays={"tues": 1, "thur": 3, "thurs": 3}
+        | {
+            name.lower().rstrip("."): day
+            for each in locales
+            for day, name in each.days["format"]["abbreviated"].items()
         },
         units={name: unit for locale in locales for name, unit in _units(locale).items()} | _SPELLINGS,
         scales=_SCALES | {name: scale for locale in locales for name, scale in _scales(locale).items()},

@@ -14,8 +14,8 @@ from demur.engines.base import Delta, Engine, EngineEvent, Entailment, Generatio
 from demur.engines.opening import open_local, open_remote
 from demur.signals.grounding import SUPPORTED
 from demur.text.claims import Claim
+from demur.text.index import excerpt
 from demur.text.reader import ThinkingFilter
-from demur.text.statements import excerpt
 
 Ask = Callable[[str], Awaitable[str]]  # from a prompt to the opening of its reply
 
