@@ -135,6 +135,21 @@ def written(part: str) -> None:
         )
 
 
+def value_forms() -> None:
+    """One value of a passage, in whatever form a model would write it, and a slip of it."""
+    rows = lines(DOCUMENTS / "test_values.jsonl")
+    for side in ("right", "wrong"):
+        checked = (
+            demur.check(
+                [{"role": "user", "content": row["question"]}],
+                row["reply"].replace("{}", row[side]),
+                passages=[row["passage"]],
+            )
+            for row in rows
+        )
+        print(f"Values, {side} ones marked: {share([MARKER in each['text'] for each in checked])}")
+
+
 async def trial(files: dict[str, tuple[Path, int]]) -> dict[str, list[Labelled]]:
     settings = Settings(dtype="bfloat16")
     async with cached_engines(settings) as engines:
@@ -156,6 +171,8 @@ def main(
         measured("SummEdits", list(summedits(data / "summedits" / "summedits_sales_email.json")))
     for part in (part for name, part in (("written", "test"), ("train", "train")) if name in wanted):
         written(part)
+    if "written" in wanted:
+        value_forms()
     files = {
         name: (file, limit)
         for name, file, limit in (("squad2", squad2, 400), ("halueval", halueval, 200))

@@ -133,13 +133,14 @@ def test_a_run_that_broke_off_resumes_to_the_same_weights(toy, monkeypatch):
 def test_an_adapter_is_trained_further_and_keeps_its_shape_and_its_history(built, toy):
     arguments, _ = toy
     demur(*arguments, "--rank", "4", "--threshold", "0.3", "--out", "first")
+    prompts = read_adapter("mine", Path("first")).training_prompts()
     Path("first/trained_on.txt").write_text("an-earlier-prompt\n")
     demur(*arguments, "--start-from", "first", "--learning-rate", "1e-6", "--seed", "1")
     assert_alike(weights("first"), weights("halt-adapter"))
     first, second = (read_adapter("mine", Path(name)) for name in ("first", "halt-adapter"))
     assert (second.rank, second.card.rank, second.card.threshold) == (4, 4, 0.3)
     assert second.card.data["earlier"]["training"] == first.card.training
-    assert len(second.training_prompts() - {"an-earlier-prompt"}) == len(second.training_prompts()) - 1 == 8
+    assert second.training_prompts() == prompts | {"an-earlier-prompt"}
     with pytest.raises(ConfigError, match="the data is of another model"):
         demur(*arguments, "--start-from", adapters_of(Settings())["halt"].path, "--out", "third")
 

@@ -26,6 +26,7 @@ NAME = 2.0  # the weight of a name or a number as a subject
 _IN_CLAUSE, _CONTEXT, _SHARED, _NEARBY, _ANOTHERS = 1.0, 0.9, 0.8, 0.45, 0.25
 _CLOSEST = 8
 _FEW_TERMS = 8
+_FEW_LEAVES = 8
 _MAX_OPERANDS = 14
 _REFERS_BACK = re.compile(
     r"\W*+(?:\w++ ){0,3}?(?:[Ii]ts?|[Hh]e|[Ss]he|[Hh]is|[Hh]er|[Tt]hey|[Tt]heir|This|These|That)\b"
@@ -260,6 +261,8 @@ class Subjects:
         named = [*nearest[:3], *(at for name in names[:4] for at in index.holding(name)[:6])]
         following = (at + 1 for at in named if at + 1 < len(index.statements))
         named += [at for at in following if _REFERS_BACK.match(index.statements[at].text)]
+        if len(index.statements) <= _FEW_LEAVES:  # a tool's result seldom has the question's words
+            named += [at for at, each in enumerate(index.statements) if each.key]
         stated = [each for at in dict.fromkeys(named) for each in index.statements[at].values]
         stated = [
             *(each.value for each in items if each.value and each.places and each.value is not value),

@@ -68,6 +68,8 @@ def read_date(text: str, start: int, vocabulary: Vocabulary) -> Value | None:
         for month, day in orders
         if 0 < int(month) <= 12 and 0 < int(day or 1) <= 31
     )
+    if re.fullmatch(r"(?:0[1-9]|1[012])/[23]\d", found[0]):  # or a card's expiry
+        readings += (f"20{day}/{int(month)}/",)
     return Value(ValueKind.DATE, start, found.end(), readings) if readings else None
 
 
