@@ -1,7 +1,7 @@
 """Reads what a request says of its JSON: the schemas, and whether the values are facts at all."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Literal
@@ -9,8 +9,10 @@ from typing import Literal
 from pydantic_core import from_json, to_json
 
 from demur.core.messages import JsonObject, Message, last_user_text, shortened, system_prompt, text_of
+from demur.text.json_leaves import Leaf
 from demur.text.languages import folded
 from demur.text.lexicon import english_role, is_known_name
+from demur.text.markup import spelled_out
 from demur.text.passages import Sources
 from demur.text.purpose import cues_in, features_of, guess_weights, shares_of
 from demur.text.statements import Passage
@@ -204,6 +206,12 @@ def everything_in(messages: Sequence[Message], sources: Sources | None = None) -
     said = [Passage(text_of(turn), at) for at, turn in enumerate(messages) if turn["role"] != "assistant"]
     documents = [each for each in sources.passages if each.message is None] if sources else []
     return Sources([*said, *documents], "", stands_in=True)
+
+
+def key_with(starts: str) -> Callable[[Leaf], bool]:
+    """A test for a word of a leaf's key. It must start so, or "upgrade" would be a grade."""
+    pattern = re.compile(rf"\b(?:sub)?(?:{starts})", re.IGNORECASE | re.VERBOSE)
+    return lambda leaf: bool(pattern.search(spelled_out(leaf.key)))
 
 
 def spaced(text: str) -> str:

@@ -6,13 +6,11 @@ models/fields.json holds the weights, which `bench/data/fit_fields.py` fits.
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import combinations
 from statistics import fmean
 
-from babel.numbers import is_currency
 from pydantic import TypeAdapter
 
 from demur.core.errors import CheckError
@@ -21,7 +19,8 @@ from demur.policy.decision import Rating
 from demur.policy.profile import Linear
 from demur.policy.report import Note, Reason
 from demur.signals.base import Assessment
-from demur.signals.field_request import FieldRequest, Origin, spaced
+from demur.signals.derived import Derivations
+from demur.signals.field_request import FieldRequest, Origin, key_with, spaced
 from demur.signals.logprob import joint_doubt
 from demur.signals.subjects import Subjects
 from demur.signals.support import PassageIndex
@@ -36,7 +35,7 @@ from demur.text.stretches import overlapping
 from demur.text.terms import roots_in, terms_in
 from demur.text.tokens import PlacedToken
 from demur.text.value_reader import read_values
-from demur.text.values import Value, ValueKind
+from demur.text.values import Value
 
 FIELD_THRESHOLD = 0.25
 TEXT_FEATURES = (
@@ -57,44 +56,28 @@ _FREE_TEXT = 10  # words
 _BORNE_OUT, _LACKING = 0.97, 0.1  # for a value in free text
 
 
-def _key_with(starts: str) -> Callable[[Leaf], bool]:
-    """A test for a word of a leaf's key. It must start so, or "upgrade" would be a grade."""
-    pattern = re.compile(rf"\b(?:sub)?(?:{starts})", re.IGNORECASE | re.VERBOSE)
-    return lambda leaf: bool(pattern.search(spelled_out(leaf.key)))
-
-
-_names_wording = _key_with(
+_names_wording = key_with(
     """title | head(?:line|ing) | (?:hash)?tags?$ | keywords? | summar | quer(?:y|ies) | search | question
     | follow | reason | rationale | explan | justif | feedback | comment | critique | caption
     | topics? | subject | prompt | front$ | suggest | description | thought | notes?$ | message
     | text$ | why | tips?$ | advice | body$ | recap | repl(?:y|ies) | rewrit | (?:para|re)?phrase | alt$ | cue
     | bullet | slug | teaser | excerpt"""
 )
-_names_judgement = _key_with(
+_names_judgement = key_with(
     r"""score | rating$ | grade | label | categor | sentiment | class(?:ification)?$ | intent | confiden
     | probab | relevan | priority | severity | urgency | verdict | route\b | tone\b | emotion | toxic
     | rank$ | quality | winner | decision | spam | risk | difficulty"""
 )
-_names_own_view = _key_with("confiden | sentiment | categor | intent | priority | urgency | label")
-_names_total = _key_with(r"(?:grand)?total | summ?e?\b | gesamt")
-_restates = _key_with("title | (?:hash)?tags?$ | summar")  # so its values must be the text's
-_takes_code = _key_with(
-    """curren | countr | nation | state | provinc | region | lang | locale | code | iso | airport | iata
-    | origin | destin | depart | arriv | city | location | from | to$ | source | target | symbol | ticker
-    | unit | (?:time)?zone | size"""
-)
+_names_own_view = key_with("confiden | sentiment | categor | intent | priority | urgency | label")
+_names_a_post = key_with(r"(?:job|position|current)\ title")
+_restates = key_with("title | (?:hash)?tags?$ | summar")  # so its values must be the text's
 _NO_VALUE = re.compile(
     r"(?i)\s*+(?:|n/?a|none|null|unknown|not (?:specified|provided|given|available|stated))\s*+"
 )
-_RELATIVE_TIME = re.compile(
-    r" (?:today|tomorrow|yesterday|tonight|next|last|ago|\w+day|in \w+ (?:days|weeks|months)) "
-)
-_UNIT_FACTORS = (1, 7, 12, 60, 100, 1000)
 _FOR_AN_AGENT = [
     (key,) for key in ("action", "action_input", "tool", "tool_input", "arguments")
 ]  # as in ReAct
 _UNNAMED = 6  # the power to which such an option's share is raised
-_CODE = re.compile(r"[A-Z]{2,3}|[a-z]{2}(?:-[A-Z]{2})?")  # which stands for a name that the request may have
 
 
 @cache
@@ -114,6 +97,7 @@ class FieldSignal:
         self._request = request
         self._only_reports = only_reports
         self._index: PassageIndex | None = None
+        self._derived: Derivations | None = None
         self._used: Counter[str] = Counter()  # the values so far, and their words
         self._keys: dict[str, set[str]] = {}  # under which each value has stood
 
@@ -166,29 +150,30 @@ class FieldSignal:
         plain, values = spaced(text), read_values(text, index.language) or read_values(text)
         is_unspaced = bool(RUNS_TOGETHER.search(text))
         is_verbatim = bool(plain.strip()) and (plain.strip() if is_unspaced else plain) in request.text
-        lacking = [value for value in values if not _is_stated(value, index, request)]
+        derived = self._derived = self._derived or Derivations(request, index)
+        follows = [derived.value_follows(value, leaf) for value in values]
+        whole = derived.text_follows(leaf) if leaf.is_string else None
+        # Without their marks, 45 would be part of 45.99, and one address a run of the words of others.
+        is_verbatim &= whole is not False and (leaf.is_string or all(follows))
         roots = [
             term.root
             for term in terms_in(text, index.language)
             if not any(v.start <= term.start < v.end for v in values)
         ]
-        held = [bool(index.known_as(root)) for root in roots] + [value not in lacking for value in values]
-        words = claim.value.words if claim.value else ()
-        names = [each.text for each in words if each.text.istitle() and not english_role(each.text.lower())]
+        held = [bool(index.known_as(root)) for root in roots] + list(map(bool, follows))
+        words = [each.text for each in (claim.value.words if claim.value else ()) if not each.value]
+        names = [word for word in words if word.istitle() and not english_role(word.lower())]
         has_new_name = any(root not in index for name in names for root in roots_in(name, index.language))
-        is_code = bool(_CODE.fullmatch(text) and (_takes_code(leaf) or is_currency(text)))
-        has_new_name |= (
-            bool(_CODE.fullmatch(text)) and text.isupper() and not is_code and plain not in request.described
-        )
+        has_new_name |= bool(re.fullmatch("[A-Z]{2,3}", text)) and plain not in request.described
+        is_whole = is_verbatim or bool(whole)
         has_other_key = any(key != leaf.key for key in self._keys.setdefault(plain, set()))
         features = {
             "is_verbatim": is_verbatim,
-            "is_stated": is_verbatim or is_code or (bool(held) and all(held)),
-            "share_stated": 1 if is_verbatim or is_code else fmean(held or [0]),
-            "is_invented": not is_verbatim
-            and (has_new_name or any(not _may_be_worked_out(each, leaf, index, request) for each in lacking)),
+            "is_stated": is_whole or (whole is None and bool(held) and all(held)),
+            "share_stated": 1 if is_whole else fmean(held or [0]),
+            "is_invented": not is_whole and (has_new_name or False in (whole, *follows)),
             "is_anothers": bool(values) and _is_anothers(values[0], leaf, index),
-            "is_used": has_other_key and len(plain) > 4,
+            "is_used": has_other_key and len(plain) > 4 and bool(roots),  # two dates or sums may be the same
             "is_part_used": fmean([self._used[root] > 0 for root in roots] or [0])
             * all(isinstance(step, str) for step in leaf.path),
             "is_schema_word": not is_verbatim and plain in request.described,
@@ -253,42 +238,10 @@ def _is_judgement(claim: Claim, leaf: Leaf, request: FieldRequest) -> bool:
 
 
 def _is_free_text(value: Claim, leaf: Leaf, origin: Origin) -> bool:
-    # A film's title is a fact, where the model names it from memory.
-    is_named = _names_wording(leaf) and not (origin == "memory" and "title" in leaf.key.lower())
+    # A job's title is a fact, and so is a film's, where the model names it from memory.
+    is_fact = (origin == "memory" and "title" in leaf.key.lower()) or _names_a_post(leaf)
+    is_named = _names_wording(leaf) and not is_fact
     return is_named or value.fragment.text.endswith("?") or len(value.words) >= _FREE_TEXT
-
-
-def _is_stated(value: Value, index: StatementIndex, request: FieldRequest) -> bool:
-    """A field's number has its unit in its key, and a total may be worked out."""
-    if index.bearing_out(value):
-        return True
-    if value.kind is ValueKind.DATE:  # a request often leaves the year out
-        return bool(
-            index.bearing_out(
-                replace(value, readings=tuple("/" + each.partition("/")[2] for each in value.readings))
-            )
-        )
-    if value.kind is not ValueKind.NUMBER:
-        return False
-    amount = float(value.readings[0])
-    return bool(index.bearing_out(replace(value, readings=(f"{100 * amount:g}",), unit="percent")))
-
-
-def _may_be_worked_out(value: Value, leaf: Leaf, index: StatementIndex, request: FieldRequest) -> bool:
-    if value.kind in (ValueKind.DATE, ValueKind.TIME):
-        return bool(_RELATIVE_TIME.search(request.text))
-    if value.kind is not ValueKind.NUMBER:
-        return False
-    stated = [
-        each for statement in index.statements[:200] for each in statement.values if each.kind is value.kind
-    ]
-    amount, amounts = abs(float(value.readings[0])), [abs(float(each.readings[0])) for each in stated[:30]]
-    is_converted = any(math.isclose(amount, each * factor) for each in amounts for factor in _UNIT_FACTORS)
-    sums = (
-        a * b if is_product else a + b for a, b in combinations(amounts, 2) for is_product in (True, False)
-    )
-    is_total = _names_total(leaf) and any(math.isclose(amount, each) for each in sums)
-    return is_converted or is_total or amount < 10  # "a coffee", or "me and Ana"
 
 
 def _is_anothers(value: Value, leaf: Leaf, index: StatementIndex) -> bool:

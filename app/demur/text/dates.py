@@ -130,7 +130,8 @@ def read_time(text: str, start: int) -> Value | None:
     if found["half"]:
         hours = [hour % 12 + (0 if found["half"].lower() in ("a", "morning") else 12)]
     else:
-        is_open = 0 < hour < 12 and found["hour"][0] != "0" and "uhr" not in found[0].lower()
+        is_exact = "uhr" in found[0].lower() or text[start - 1 : start] == "T"
+        is_open = 0 < hour < 12 and found["hour"][0] != "0" and not is_exact
         hours = [hour, hour + 12] if is_open else [hour % 24]
     readings = tuple(f"{hour:02}:{int(found['minute'] or 0):02}" for hour in hours)
     return Value(ValueKind.TIME, start, found.end(), readings)

@@ -20,7 +20,7 @@ _CODE = regex.compile(r"[a-z\d]++(?:[-_/.](?=[a-z]*+\d|(?-i:[A-Z]++)\b)[a-z\d]++
 _GROUPS = re.compile(r"\b[A-Z\d]++(?:[-. ][A-Z\d]++\b){0,8}+")
 _ADDRESS = re.compile(
     r"""(?<![\w.+-]) (?:www\.)?
-    (?P<address> (?:[\w.+-]{1,64}+@)? (?:[\w-]{1,63}+\.){1,8}+ [a-z]{2,}+
+    (?P<address> (?:[\w.+-]{1,64}+@)? (?:[\w-]{1,63}+\.){1,8} [a-z]{2,}+
         (?::\d++)? (?:/[^\s<>()\[\]|*"'`]*+)? )""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -19,7 +19,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー" + THAI_AND_KIN
 RUNS_TOGETHER = regex.compile(rf"[{UNSPACED}\p{{Hangul}}]")
 HAN = regex.compile(r"\p{Han}")
 
-_LANGUAGES = "de es fr it nl pt ru uk pl cs sv da nb fi tr ro hu id ar hi".split()
+LANGUAGES = "de es fr it nl pt ru uk pl cs sv da nb fi tr ro hu id ar hi".split()
 _SCRIPTS = {
     "ja": regex.compile(r"[\p{Hiragana}\p{Katakana}]"),
     "ko": regex.compile(r"\p{Hangul}"),
@@ -49,7 +49,7 @@ _SMALL_WORDS = frozenset(
 @cache
 def _languages_by_word() -> dict[str, list[str]]:
     languages = defaultdict(list)
-    for code in _LANGUAGES:
+    for code in LANGUAGES:
         for word in get_stop_words(code):
             languages[word].append(code)
     return dict(languages)
@@ -74,7 +74,7 @@ def language_of(text: str, otherwise: str = "en") -> str:
     # A word that both languages have tells nothing, and one that neither list has tells little.
     listed = [_languages_by_word().get(word, ()) for word in words]
     votes = Counter(code for codes in listed for code in codes)
-    best = max(_LANGUAGES, key=lambda code: (votes[code], code == otherwise))
+    best = max(LANGUAGES, key=lambda code: (votes[code], code == otherwise))
     pairs = list(zip(words, listed, roles, strict=True))
     own = sum(best in codes and role is not Role.FUNCTION for _, codes, role in pairs)
     unknown = sum(best not in codes and not role for _, codes, role in pairs)
@@ -96,7 +96,7 @@ def is_function_word(word: str, language: str) -> bool:
 
 @cache
 def _function_words(language: str) -> frozenset[str]:
-    return frozenset(get_stop_words(language) if language in (*_LANGUAGES, "ko", "zh") else ())
+    return frozenset(get_stop_words(language) if language in (*LANGUAGES, "ko", "zh") else ())
 
 
 def folded(word: str) -> str:

@@ -78,7 +78,8 @@ def _named_in(key: str) -> tuple[str, int]:
     units, bracket = vocabulary_of("en").units, re.search(r"\(([^()]*)\)\W*$", key)
     words = re.findall(r"[$€£%]|°?[^\W\d]+", (bracket[1] if bracket else key).lower())
     if not bracket:
-        last = words[-1] if len(words) > 1 and words[-1] not in _NO_UNITS else ""
+        last = words[-1] if words[1:] or (words and words[0][3:].endswith("s")) else ""
+        last = "" if last in _NO_UNITS else last
         return units.get(f"°{last}" if last in ("c", "f") and "temp" in key else last, "") * (
             " per " not in key
         ), 0
