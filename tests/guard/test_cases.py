@@ -30,13 +30,35 @@ def test_a_case_holds(case):
     assert shown(whole, case["messages"], **options) == text
 
 
-VALUES = (Path(__file__).parents[1] / "cases/values/forms.jsonl").read_text(encoding="utf-8").splitlines()
+def value_cases(name):
+    return list(
+        map(json.loads, (Path(__file__).parents[1] / f"cases/values/{name}.jsonl").read_bytes().splitlines())
+    )
 
 
-@pytest.mark.parametrize("case", map(json.loads, VALUES), ids=lambda case: case["right"])
+@pytest.mark.parametrize("case", value_cases("forms"), ids=lambda case: case["right"])
 def test_a_passages_value_stays_in_another_form_and_a_changed_one_goes(case):
     def is_marked(value):
         asked, reply = [{"role": "user", "content": case["question"]}], case["reply"].replace("{}", value)
         return "[Uncertain]" in check(asked, reply, passages=[case["passage"]])["text"]
 
     assert (is_marked(case["right"]), is_marked(case["wrong"])) == (False, True)
+
+
+@pytest.mark.parametrize("case", value_cases("fields"), ids=lambda case: case["text"][:30])
+def test_a_field_that_follows_from_the_request_stays_and_a_changed_one_is_doubted(case):
+    def doubted(values):
+        if tool := case.get("tool"):
+            today = {
+                "role": "system",
+                "content": "You are a helpful assistant. Now: Wednesday, 2025-06-11 10:30.",
+            }
+            chat = [today, {"role": "user", "content": case["text"]}]
+            result = check(chat, {"name": tool, "arguments": values}, tools=[{"name": tool}])
+        else:
+            asked = f"Extract the {case['thing']} as JSON.\n\n{case['text']}"
+            result = check([{"role": "user", "content": asked}], json.dumps(values))
+        return {field["path"].split("/")[1] for field in result["abstention"]["fields"] if field["doubtful"]}
+
+    assert doubted(case["right"]) == set()
+    assert doubted(case["right"] | case["wrong"]) & set(case["wrong"])

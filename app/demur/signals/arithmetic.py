@@ -26,7 +26,9 @@ _PER = re.compile(
 _ROUGHLY = re.compile(r"(?i)(?:about|around|approx\w*\.?|roughly|nearly|almost|over|under|than|[~≈])\W*$")
 _DOWNWARDS = re.compile(
     r"(?i)\b(?:down|f[ae]ll|drop|decl|decr|los[st]|discount|off\b|below|negative|owe|overdr|refund|credit|debit)"
+    r"|\b(?:paid|pay|spen[dt]|charge|transaction|purchase)"
 )
+_WAITS = ("hour", "day", "week", "month")
 _MONEY = ("$", "€", "pound", "¥", "₹", "₽", "CHF")
 
 
@@ -80,9 +82,11 @@ def _results(value: Value, stated: Sequence[Value], own: Sequence[Value], wordin
             yield from (amount * factor for factor in rate_factors(one.per, value.per))
     combines, counts = _COMBINES.search(wording), list(map(comparable, own))
     for one, other in permutations(map(comparable, numbers), 2) if combines or own else ():
-        if (is_count := other in counts) or combines:
+        # Two chairs cost twice as much, but do not take twice as long to come.
+        is_count = other in counts and bool(combines or one.per or unit not in _WAITS)
+        if is_count or combines:
             yield from _of_two(one, other, unit, is_count=is_count)
-    if combines and unit in _SECONDS:
+    if unit in _SECONDS and (combines or sum(each.kind is ValueKind.TIME for each in own) > 1):
         clocks = [each.readings[0].split(":") for each in (*stated, *own) if each.kind is ValueKind.TIME]
         seconds = [3600 * int(clock[0]) + 60 * int(clock[1]) for clock in clocks]
         yield from ((late - early) / _SECONDS[unit] for early, late in permutations(seconds, 2))

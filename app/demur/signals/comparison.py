@@ -53,6 +53,7 @@ class Comparison:
     opposed: list[Word]  # those that say the opposite of the closest statement, or affirm a false key
     is_copied: bool
     values_only: bool  # its wording cannot be compared
+    lacks_a_name: bool  # that the closest statement has
 
 
 class Comparer:
@@ -96,7 +97,10 @@ class Comparer:
         is_translated = {claim.language, self._question_language} != {self._language} and novelty > 0.5
         items = self._items(claim, words, pairs, is_translated=is_translated)
         is_referral = self._has_declined and _REFERRAL.search(text)
-        items = [item for item in items if item.value or item.is_missing or not is_frame]
+        if is_frame:  # "We offer two plans:" counts its own list
+            items = [
+                item for item in items if (not _is_small_count(item.value) if item.value else item.is_missing)
+            ]
         if not (items or (plain and not is_referral) or any(word.role is Role.VERDICT for word in words)):
             self._carried = dict.fromkeys(roots, 1.0) or self._carried
             return None
@@ -106,8 +110,9 @@ class Comparer:
         values = [item.value for item in items if item.value]
         nearest = index.closest([*roots, *(asked if len(roots) < 4 else ())], _CLOSEST, values)
         closest = [index.statements[at] for at in nearest]
-        for item in (item for item in items if item.words[0].start not in claim.talk and not is_frame):
-            self._subjects.place(item, text, terms, items, asked, self._carried)
+        for item in (item for item in items if item.words[0].start not in claim.talk):
+            if item.is_missing or not is_frame:
+                self._subjects.place(item, text, terms, items, asked, self._carried)
         turned = reversed_words(words, pairs, closest[0]) if closest else []
         false_words, null_words = unstated_keys(text, pairs, index)
         unlike = [word for term, word in new if not index.known_as(term.root)]
@@ -161,7 +166,15 @@ class Comparer:
             *(f"_{word.text.lower()}" for word in words if word.role is Role.FUNCTION),
         ]
         return Comparison(
-            features, style, closest, items, new, opposed, is_copied, self._values_only or is_translated
+            features,
+            style,
+            closest,
+            items,
+            new,
+            opposed,
+            is_copied,
+            self._values_only or is_translated,
+            bool(closest) and bool(self._subjects.names_in(nearest[0], {*roots, *self._asked})),
         )
 
     def _terms_of(self, word: Word) -> list[Term]:
@@ -212,7 +225,10 @@ class Comparer:
                     and not is_value
                     and not (self._takes_as_given and roots <= self._asked.keys())
                 ):
-                    items.append(Item(span, group, None, roots, self._places_of_name(own)))
+                    places = self._places_of_name(own)
+                    items.append(
+                        Item(span, group, None, roots, places, is_new_name=not places and self._is_new(group))
+                    )
         return items
 
     def _has_the_figures(self, value: Value, text: str) -> bool:
@@ -236,7 +252,17 @@ class Comparer:
                 each.kind is value.kind for s in self._index.statements[:200] for each in s.values
             )
         figures = re.findall(r"\d+", spelling)
+        if value.kind is ValueKind.NUMBER and "." in value.readings[0]:  # 5,95 is no 5 and 95
+            return False
         return bool(figures) and all(figure.lstrip("0") in self._index.figures for figure in figures)
+
+    def _is_new(self, name: Sequence[Word]) -> bool:
+        """Unlike "Korean" for Korea and "California" for CA. Initials may stand for anything."""
+        last, openings = name[-1].text, self._index.openings
+        is_plain = english_role(last.lower()) and is_everyday(last.lower())
+        if is_plain or not last.isalpha() or any(word.text.isupper() for word in name):
+            return False
+        return last[:4].lower() not in openings and name[0].text[0] not in openings
 
     def _places_of_name(self, pairs: Sequence[WordTerm]) -> list[tuple[int, int]]:
         index = self._index
@@ -345,6 +371,10 @@ def _is_frame(claim: Claim, words: Sequence[Word], *, is_first: bool) -> bool:
     is_cheer = len(words) < 7 and (_GREETING.match(text) or (text.rstrip().endswith("!") and not is_first))
     is_aside = all(word.in_title or word.start in claim.talk for word in words)
     return bool(claim.is_lead_in or is_cheer or is_aside or _CITED.match(text))
+
+
+def _is_small_count(value: Value) -> bool:
+    return value.kind is ValueKind.NUMBER and not value.is_measure and len(value.readings[0]) < 2
 
 
 def _states(claim: Claim, word: Word) -> bool:

@@ -31,6 +31,7 @@ _MAX_OPERANDS = 14
 _REFERS_BACK = re.compile(
     r"\W*+(?:\w++ ){0,3}?(?:[Ii]ts?|[Hh]e|[Ss]he|[Hh]is|[Hh]er|[Tt]hey|[Tt]heir|This|These|That)\b"
 )
+_SHOWS_WORKING = re.compile(r"(?i)total|altogether|comes to|[=×]|\d x \W?\d|:\d\d ?(?:[-–]|to) ?\d")
 
 Weights = Mapping[str, float]  # of roots
 
@@ -45,6 +46,7 @@ class Item:
     roots: Set[str]
     places: list[tuple[int, int]] = field(default_factory=list)  # its statements, and where in each it starts
     is_worked_out: bool = False
+    is_new_name: bool = False  # and no other form of one that the passages have
     features: dict[str, float] = field(default_factory=dict)  # of its subject, if it has places and a subject
 
     @property
@@ -228,7 +230,7 @@ class Subjects:
             "name_lead": max((leads[root] for root in names), default=0),
             "name_missed": max((1 - near.get(root, 0) for root in names), default=0),
             "names_beside": sum(near.get(root, 0) >= _SHARED and not root.isdigit() for root in names),
-            "other_names": sum(near.get(term.root, 0) >= _SHARED for term in self._names_in(at, known)),
+            "other_names": sum(near.get(term.root, 0) >= _SHARED for term in self.names_in(at, known)),
             "neighbours": fmean([near.get(root, 0) for root in neighbours] or [1]),
             "is_cell": bool(self._index.statements[at].key),
             "is_value": bool(item.value),
@@ -237,7 +239,7 @@ class Subjects:
             "cues": len(cues),
         }
 
-    def _names_in(self, at: int, known: Set[str]) -> list[Term]:
+    def names_in(self, at: int, known: Set[str]) -> list[Term]:
         statement = self._index.statements[at]
         return [
             term
@@ -248,7 +250,7 @@ class Subjects:
     def _rivals(self, at: int, item: Item, known: Set[str]) -> list[int]:
         """Where the statement has another value of the item's kind, or another name."""
         if not item.value:
-            return [term.start for term in self._names_in(at, known)][:8]
+            return [term.start for term in self.names_in(at, known)][:8]
         alike = (each.start for each in self._index.statements[at].values if _is_alike(item.value, each))
         return [start for start in alike if (at, start) not in item.places][:8]
 
@@ -270,6 +272,11 @@ class Subjects:
         ]
         stated.sort(key=lambda each: comparable(each).unit != unit)
         own = [each for each in self._asked_values[:_MAX_OPERANDS] if each.readings != value.readings]
+        # A claim that shows its working, as in "$1,420 each for 36", may multiply as the user's numbers do.
+        if _SHOWS_WORKING.search(text):
+            own += [each.value for each in items if each.value and each.places and each.value is not value][
+                :4
+            ]
         return is_worked_out(value, stated[:_MAX_OPERANDS], own, self._question, text)
 
 

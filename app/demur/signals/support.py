@@ -31,6 +31,7 @@ from demur.text.values import ValueKind
 from demur.text.words import Word
 
 SUPPORT_THRESHOLD = 0.5
+_ANOTHERS = 0.4
 _AT_FAULT = 0.9 * SUPPORT_THRESHOLD  # the most for a claim that invents a value, or reverses a statement
 _BORNE_OUT, _COPIED, _WORKED_OUT = 0.99, 0.7, 0.6
 _ALSO_FOR_ITEMS = (
@@ -165,7 +166,7 @@ def judged(claim: Claim, comparison: Comparison, weights: SupportWeights) -> Sup
         own = min(own, _AT_FAULT) if _has_another_owner(item, comparison) else own
         if _is_the_answer(comparison):
             ratings.append(Rating(_span_of(claim, item), own, "contradicted", evidence))
-        elif own < SUPPORT_THRESHOLD:  # in a long reply such doubt is less sure, and lesser doubt is noise
+        elif own < _ANOTHERS:  # in a long reply such doubt is less sure, and lesser doubt is noise
             ratings.append(
                 Rating(_span_of(claim, item), 0.8 * SUPPORT_THRESHOLD + 0.2 * own, "contradicted", evidence)
             )
@@ -236,7 +237,7 @@ def _must_be_stated(item: Item, comparison: Comparison) -> bool:
     if not item.value:
         is_acronym = all(word.text.rstrip("s").isupper() and len(word.text) < 6 for word in item.words)
         is_telling = not is_acronym and (comparison.values_only or _is_the_answer(comparison))
-        return is_telling or item.words[0].role is Role.LINK
+        return is_telling or item.words[0].role is Role.LINK or _takes_a_names_place(item, comparison)
     if (item.value.readings[0], item.value.unit) in (("7", "day"), ("24", "hour")) and not _is_the_answer(
         comparison
     ):
@@ -246,6 +247,14 @@ def _must_be_stated(item: Item, comparison: Comparison) -> bool:
     )
     is_bare = comparable(item.value).unit in ("", "things")
     return not (is_small_count and is_bare) or (_is_the_answer(comparison) and not comparison.values_only)
+
+
+def _takes_a_names_place(item: Item, comparison: Comparison) -> bool:
+    """Whether the claim repeats a statement, but with a wholly new name where that has another."""
+    own = {word.start for word in item.words}
+    others_new = sum(word.start not in own for _, word in comparison.new)
+    is_close = others_new <= 1 + comparison.features["terms"] // 8
+    return item.is_new_name and comparison.lacks_a_name and is_close
 
 
 def _is_the_answer(comparison: Comparison) -> bool:

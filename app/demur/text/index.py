@@ -3,7 +3,7 @@
 import html
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
@@ -13,6 +13,7 @@ from demur.text.identifiers import addresses_in, spellings_in
 from demur.text.languages import language_of
 from demur.text.statements import Passage, statements_in
 from demur.text.terms import roots_in, synonyms_of
+from demur.text.topic import INSTRUCTION
 from demur.text.units import with_unit_of
 from demur.text.value_reader import read_values
 from demur.text.values import Value, ValueKind
@@ -24,9 +25,11 @@ _MAX_POSTINGS = 200  # statements that are looked at for one word
 class StatementIndex:
     def __init__(self, passages: Sequence[Passage]) -> None:
         self.statements = [statement for passage in passages for statement in statements_in(passage)]
-        self.language = language_of(
-            " ".join(each.text for each in self.statements[:40] if not each.key)[:2000]
-        )
+        # By the bulk of the text, since the instructions are often in another language than the documents.
+        lengths: Counter[str] = Counter()
+        for text in [each.text[:300] for each in self.statements[:40] if not each.key][:16]:
+            lengths[language_of(text, "")] += 0 if INSTRUCTION.match(text) else len(text)
+        self.language = max(filter(None, lengths), key=lengths.__getitem__, default="en")
         self.pairs: set[tuple[str, str]] = set()
         self.truths: dict[str, set[bool | None]] = defaultdict(
             set
@@ -67,6 +70,14 @@ class StatementIndex:
     @cached_property
     def figures(self) -> set[str]:
         return {run.lstrip("0") for each in self.statements for run in re.findall(r"\d+", each.text)}
+
+    @cached_property
+    def openings(self) -> set[str]:
+        """The first four letters of each word, and the first capital of each pair, such as a state's code."""
+        pairs = (
+            pair for each in self.statements for pair in re.findall(r"\b[A-Z]{2}\b(?<![AP]M)", each.text)
+        )
+        return {root[:4] for root in self._by_root} | {pair[0] for pair in pairs}
 
     def known_as(self, root: str) -> str | None:
         """The root or a synonym of it, if a statement has one."""

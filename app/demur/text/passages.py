@@ -68,6 +68,8 @@ _PROGRAMMERS_TOOL = re.compile(
     | \b(?:run|exec(?:ute)?)(?:$|\ (?:\w+\ )?(?:tests?|code|python|script|build|cmd)\b) | ^tests?$""",
     re.IGNORECASE | re.VERBOSE,
 )
+# A retriever's metadata, or a line of JSON.
+_DATA_LINE = re.compile(r"""\s*+(?:"[^"]*+": |[][{},\s]++$)|[\w ]++: (?:[^\s=;(]++$|\{['"])""")
 _SOURCE_FILE = re.compile(
     r"package\.json|Makefile|\.(?:py|[jt]sx?|rs|go|java|kt|c|cpp|h|cs|rb|php|swift|sh|sql|css|toml|ya?ml|lock)\b"
 )
@@ -246,10 +248,9 @@ def _asked(text: str, stretches: Sequence[tuple[int, int]]) -> list[tuple[int, i
 def _is_programming(messages: Sequence[Message], turns: Mapping[int, _Turn]) -> bool:
     for at, turn in turns.items():
         lines = [line for line in shortened(turn.material[0].text, _READ).splitlines() if line.strip()]
+        code = [line for line in lines if has_code_syntax(line[:200]) and line.count(" ") < 16]
         is_json = bool(lines) and lines[0].lstrip().startswith(("{", "[")) and '"' in "".join(lines[:3])
-        if not is_json and 3 * sum(
-            has_code_syntax(line[:200]) and line.count(" ") < 16 for line in lines
-        ) > len(lines):
+        if not is_json and 3 * sum(not _DATA_LINE.match(line) for line in code) > len(lines):
             return True
         name, arguments = _call_before(messages, at)
         if _PROGRAMMERS_TOOL.search(spelled_out(name)) or _SOURCE_FILE.search(arguments[:_READ]):

@@ -88,7 +88,9 @@ def is_about(question: str, text: str, role: str, tool: str, *, is_latest: bool,
     weights = guess_weights("topic")
     apart = max(shares_of(weights, topic_features(part, text, held, language))["apart"] for part in parts)
     overlap = min(_overlap(part, held, language) for part in parts)
-    is_own = role == "user" or bool(_BACKGROUND.search(text[:300]))  # the user's, and not the operator's
+    is_own = (role == "user" and (not is_told or _is_chatty(text))) or bool(
+        _BACKGROUND.search(text[:300])
+    )  # the user's, and not the operator's
     if is_own and _SEEKS_ADVICE.search(question) and overlap <= 0.5 and not (points or apart < _WEAK / 4):
         return False
     is_persona = role == "system" and _is_persona(text)

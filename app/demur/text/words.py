@@ -227,7 +227,11 @@ def title_end(text: str, start: int, *, may_be_whole: bool) -> int:
     label = _LABEL.match(text, start) or (may_be_whole and _BOLD_LINE.match(text, start))
     words = [found[0] for found in _WORD.finditer(text, start, label.end())] if label else []
     is_clause = len(words) > 2 and words[0].lower() in _SUBJECTS  # "He wrote Sapiens: A Brief History"
-    return label.end() if label and not (is_clause or all(map(is_known_name, words))) else 0
+    # The word list has "Quick" and "Facts" for names too.
+    is_name = all(map(is_known_name, words)) and not (
+        words[1:] and all(english_role(word.lower()) for word in words)
+    )
+    return label.end() if label and not (is_clause or is_name) else 0
 
 
 def read_words(text: str, language: str, start: int = 0, title_end: int = 0, marker: str = "") -> list[Word]:
