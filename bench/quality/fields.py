@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import typer
 
+import demur
 from bench.common import share
 from bench.data.fit_fields import WRITTEN, answers_to
 from bench.data.flatten import lines
@@ -38,6 +39,7 @@ from demur.guard.transcript import RatedFragment, Transcript
 from demur.text.tokens import Rival, Token
 
 _TOKEN = re.compile(r"«[^«»]*»| ?\w{1,6}|[^\w«»]")
+_TODAY = "You are a helpful assistant. Now: Wednesday, 2025-06-11 10:30."
 _TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 
 
@@ -137,6 +139,27 @@ async def on_written(guard: Guard, part: str, shows: bool) -> None:
                 )
 
 
+def on_normalised() -> None:
+    """Values as good models write them, such as ISO dates, with no logprobs."""
+
+    def doubted(row: dict[str, Any], values: dict[str, Any]) -> list[tuple[str, bool]]:
+        if tool := row.get("tool"):
+            chat = [{"role": "system", "content": _TODAY}, {"role": "user", "content": row["text"]}]
+            result = demur.check(chat, {"name": tool, "arguments": values}, tools=[{"name": tool}])
+        else:
+            asked = f"Extract the {row['thing']} as JSON.\n\n{row['text']}"
+            result = demur.check([{"role": "user", "content": asked}], json.dumps(values))
+        return [(each["path"].split("/")[1], each["doubtful"]) for each in result["abstention"]["fields"]]
+
+    rows = lines(WRITTEN / "normalised_test.jsonl")
+    right = [flag for row in rows for _, flag in doubted(row, row["right"])]
+    wrong = [
+        any(flag for key, flag in doubted(row, row["right"] | row["wrong"]) if key in row["wrong"])
+        for row in rows
+    ]
+    print(f"Normalised values: doubtful among the wrong {share(wrong)}, and among the right {share(right)}")
+
+
 def as_json_schema(node: Any) -> Any:
     if isinstance(node, dict):
         return {
@@ -222,6 +245,8 @@ def main(
                 await on_calls(guard, calls)
 
     asyncio.run(run())
+    if written == "test":
+        on_normalised()
 
 
 if __name__ == "__main__":
