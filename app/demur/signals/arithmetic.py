@@ -20,9 +20,6 @@ _COMBINES = re.compile(
         | [=+×] | 合わせ | 合計 | [共比差]""",
     re.IGNORECASE | re.VERBOSE,
 )
-_PER = re.compile(
-    r"(?i)\b(?:per|an?|each|in) (?:year|month|week|day|hour|minute)|annual|(?:year|month|week)ly"
-)
 _ROUGHLY = re.compile(r"(?i)(?:about|around|approx\w*\.?|roughly|nearly|almost|over|under|than|[~≈])\W*$")
 _DOWNWARDS = re.compile(
     r"(?i)\b(?:down|f[ae]ll|drop|decl|decr|los[st]|discount|off\b|below|negative|owe|overdr|refund|credit|debit)"
@@ -76,9 +73,7 @@ def _results(value: Value, stated: Sequence[Value], own: Sequence[Value], wordin
             yield -amount
         if not one.unit and value.is_measure:  # programs keep shares as fractions, and money in cents
             yield amount * 100 if unit == "percent" else amount / (100 if unit in _MONEY else 1000)
-        elif comparable(one).unit == unit and (
-            value.per or (_PER.search(wording) and (one.per or unit in (*_MONEY, "things", "")))
-        ):
+        if comparable(one).unit in (unit, ""):
             yield from (amount * factor for factor in rate_factors(one.per, value.per))
     combines, counts = _COMBINES.search(wording), list(map(comparable, own))
     for one, other in permutations(map(comparable, numbers), 2) if combines or own else ():

@@ -6,6 +6,7 @@ Each test answers True, False if the request has something else in its place, or
 import calendar
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
@@ -17,7 +18,7 @@ from babel.numbers import is_currency
 
 from demur.signals.arithmetic import is_worked_out
 from demur.signals.field_request import FieldRequest, key_with, spaced
-from demur.text.identifiers import addresses_in
+from demur.text.identifiers import addresses_in, spellings_in
 from demur.text.index import StatementIndex
 from demur.text.json_leaves import Leaf
 from demur.text.languages import LANGUAGES
@@ -26,7 +27,8 @@ from demur.text.units import with_unit_of
 from demur.text.values import Value, ValueKind
 from demur.text.vocabulary import vocabulary_of
 
-_STATEMENTS, _OPERANDS = 200, 30  # that are looked at, which bounds the cost of a value
+_OPERANDS = 15  # values of a kind at each end of the request, which bounds the cost of a field
+_IS_ADDRESS = re.compile(r"(?:https?://|www\.|\S*@)\S++")
 _CODE = re.compile(r"[A-Z]{2,3}|[a-z]{2}(?:-[A-Z]{2})?")  # which stands for a name that the request may have
 _DAYS_AWAY = (
     (re.compile(r" (?:today|tonight|heute|hoy|aujourd|oggi|hoje|сегодня) |今[天日]"), 0),
@@ -49,11 +51,11 @@ _LENGTHS = {
 _names_total = key_with(r"(?:grand)?total | summ?e?\b | gesamt")
 _names_share = key_with(r"unit | rate\b | each | per\b | average")
 _names_length = key_with("duration | nights | days | hours | minutes | length")
-_has_default = key_with(r"quantity | qty | count$ | page$ | offset | min\b | skip")
+_names_count = key_with("quantity | qty | count$")
+_names_start = key_with(r"page$ | offset | min\b | skip")
 _names_end = key_with("end | until | finish")
 _names_limit = key_with(r"limit$ | page\ size | top\ k | max\ results")
 _names_place = key_with("location | city | place | destin | origin | where")
-_names_country = key_with("countr | nation")
 _names_symbol = key_with("symbol | ticker | (?:time)?zone | tz")
 _takes_code = key_with(
     """curren | countr | nation | state | provinc | region | lang | locale | code | iso | airport | iata
@@ -71,17 +73,14 @@ class Derivations:
     def text_follows(self, leaf: Leaf) -> bool | None:
         """For a string as a whole: an address, a code, or a place with its country."""
         text, request = str(leaf.value), self._request
-        if " " not in text and (addresses := addresses_in(text)) and re.search(r"[@/]|^www\.", text):
-            is_spelt_out = " dot " in request.text and spaced(text) in re.sub(
-                " (?:at|dot)(?= )", "", request.text
-            )
-            return addresses[0] in self._index.addresses or is_spelt_out
+        if _IS_ADDRESS.fullmatch(text) and (addresses := addresses_in(text)):
+            return self._index.addresses.keys() >= set(addresses) or spaced(text) in self._spelt_out
         squashed = spaced(text).replace(" ", "")
-        if len(squashed) > 5 and not squashed.isalpha() and squashed in self._squashed:
+        if len(squashed) > 5 and not squashed.isalpha() and squashed in self._codes:
             return True
         town, *rest = text.split(", ")
         if _names_place(leaf) and len(rest) in (1, 2) and not re.search(r"\d", text):
-            return spaced(town) in request.text or None
+            return (spaced(town) in request.text and f"{town}," not in request.as_written) or None
         if _names_symbol(leaf) and re.fullmatch(r"[A-Z]{1,5}|[A-Z]\w++/[A-Z]\w++", text):
             return True
         return self._code_follows(leaf, text)
@@ -100,19 +99,49 @@ class Derivations:
         return follows
 
     @cached_property
-    def _squashed(self) -> str:
-        return self._request.text.replace(" ", "")
+    def figures(self) -> set[float]:
+        """Each number as it is written, also in a fraction, a time or a list."""
+        return set(map(float, re.findall(r"\d++(?:\.\d++)?", self._request.as_written)))
+
+    @cached_property
+    def _words(self) -> Counter[str]:
+        return Counter(self._request.text.split())
+
+    @cached_property
+    def _codes(self) -> set[str]:
+        return {code[1:] for _, code in spellings_in(self._request.text.upper())}
+
+    @cached_property
+    def _spelt_out(self) -> str:
+        """The request without the words for an address's marks, if it has them."""
+        return re.sub(" (?:at|dot)(?= )", "", self._request.text) if "dot" in self._words else ""
+
+    @cached_property
+    def _cues(self) -> set[re.Pattern[str]]:
+        every = (*(cue for cue, _ in _DAYS_AWAY), _NEAR_WEEK, _WHOLE_MONTH, _WHOLE_QUARTER)
+        return {cue for cue in every if cue.search(self._request.text)}
 
     @cached_property
     def _stated(self) -> dict[ValueKind, list[Value]]:
-        values = [value for each in self._index.statements[:_STATEMENTS] for value in each.values]
-        return {kind: [each for each in values if each.kind is kind][:_OPERANDS] for kind in ValueKind}
+        """The first and the last of each kind, since a question stands before its documents or after them."""
+        stated = {}
+        for kind in ValueKind:
+            values = [value for each in self._index.statements for value in each.values if value.kind is kind]
+            stated[kind] = values[:_OPERANDS] + values[_OPERANDS:][-_OPERANDS:]
+        return stated
+
+    @cached_property
+    def _dates(self) -> set[str]:
+        """With those whose month is in another language than the request's."""
+        written = re.findall(r" 0?(\d\d?) (?:de )?(\w+) (?:de )?(\d{4})\b", self._request.text)[:_OPERANDS]
+        foreign = {f"{year}/{_months()[name]}/{day}" for day, name, year in written if name in _months()}
+        return foreign | {reading for each in self._stated[ValueKind.DATE] for reading in each.readings}
 
     @cached_property
     def _minutes(self) -> list[float]:
         """The lengths of time that the request names."""
         numbers = self._stated[ValueKind.NUMBER]
-        counts_days = " net " in self._request.text or " night" in self._request.text  # "Net 30"
+        counts_days = not self._words.keys().isdisjoint(("net", "night", "nights"))  # "Net 30"
         lengths = _LENGTHS | dict.fromkeys(("", "things") if counts_days else (), _LENGTHS["day"])
         return [float(each.readings[0]) * lengths[each.unit] for each in numbers if each.unit in lengths]
 
@@ -120,20 +149,17 @@ class Derivations:
         is_money = len(text) == 3 and is_currency(text.upper()) and (text.isupper() or _takes_code(leaf))
         if not (is_money or (_CODE.fullmatch(text) and _takes_code(leaf))):
             return None
-        units, said = vocabulary_of("en").units, self._request.text
-        if spaced(text) in said:
+        units = vocabulary_of("en").units
+        if "currency" not in leaf.key.lower() or text.lower() in self._words or text.lower() not in units:
             return True
-        if is_money and text.lower() in units:
-            named = {each.unit for each in self._stated[ValueKind.NUMBER]} | set(map(units.get, said.split()))
-            return units[text.lower()] in named or not any(each in named for each in ("$", "€", "pound", "¥"))
-        if _names_country(leaf) and (countries := {code for name, code in _countries() if name in said}):
-            return text.upper() in countries
-        return True
+        signs = {each.unit for each in self._stated[ValueKind.NUMBER]} & {"$", "€", "pound", "¥"}
+        names = (name for name, unit in units.items() if unit == units[text.lower()])
+        return not signs or units[text.lower()] in signs or any(name in self._words for name in names)
 
     def _date_follows(self, value: Value) -> bool | None:
         year, month, day = (int(part or 0) for part in value.readings[0].split("/"))
-        stated = {reading for each in self._stated[ValueKind.DATE] for reading in each.readings}
-        years = {int(each[:4]) for each in stated if each[0] != "/"}
+        stated = self._dates
+        years = {int(each.partition("/")[0]) for each in stated if each[0] != "/"}
         if f"/{month}/{day or ''}" in stated:  # a request often leaves the year out
             return not years or any(abs(year - each) <= 1 for each in years)
         if not (year and day and day <= calendar.monthrange(year, month)[1]):
@@ -142,24 +168,20 @@ class Derivations:
             return True
         if (month, day) in ((1, 1), (12, 31)) and self._has_number(year):
             return True
-        written = re.findall(rf" 0?{day} (?:de )?(\w+) (?:de )?{year} ", self._request.text)
-        return not _months()[month].isdisjoint(written) or self._is_counted_from(
-            date(year, month, day), stated
-        )
+        return value.readings[0] in stated or self._is_counted_from(date(year, month, day))
 
-    def _is_counted_from(self, wanted: date, stated: set[str]) -> bool | None:
+    def _is_counted_from(self, wanted: date) -> bool | None:
         """From another date of the request, such as today's. With none, the model can only have guessed."""
-        said = self._request.text
-        steps = {days for cue, days in _DAYS_AWAY if cue.search(said)}
-        anchors = list(_dates(stated, wanted.year))
+        steps = {days for cue, days in _DAYS_AWAY if cue in self._cues}
+        anchors = list(_whole_dates(self._dates, wanted.year))
         # Today's own weekday often stands beside its date, and asks for nothing.
-        named = sum(word in _weekdays()[wanted.weekday()] for word in said.split())
+        named = sum(self._words[name] for name in _weekdays()[wanted.weekday()])
         is_named = named > any(each.weekday() == wanted.weekday() for each in anchors)
         has_its_day = any(each.readings[0] == str(wanted.day) for each in self._stated[ValueKind.ORDINAL])
         reaches = {
-            14: is_named or _NEAR_WEEK.search(said),
-            62: has_its_day or (_WHOLE_MONTH.search(said) and _is_edge(wanted, 1)),
-            731: _WHOLE_QUARTER.search(said) and _is_edge(wanted, 3),
+            14: is_named or _NEAR_WEEK in self._cues,
+            62: has_its_day or (_WHOLE_MONTH in self._cues and _is_edge(wanted, 1)),
+            731: _WHOLE_QUARTER in self._cues and _is_edge(wanted, 3),
         }
         reach = max((days for days, applies in reaches.items() if applies), default=-1)
         if not anchors:
@@ -172,25 +194,24 @@ class Derivations:
 
     def _time_follows(self, value: Value, leaf: Leaf) -> bool | None:
         hour, minute = map(int, value.readings[0].split(":"))
-        if (hour, minute) in ((0, 0), (23, 59)):  # a whole day, in a field that wants a time
+        if (hour, minute) in ((0, 0), (23, 59)) and value.start:  # after a date, it stands for the whole day
             return True
         if not minute and (self._has_number(hour) or self._has_number(hour % 12)):  # "at 3"
             return True
         starts = [clock for each in self._stated[ValueKind.TIME] for clock in _clocks(each)]
         lengths = [each for each in self._minutes if each < _LENGTHS["day"]]
         lengths = lengths or ([60] if _names_end(leaf) else [])  # as long as a meeting lasts by default
-        if any(abs(60 * hour + minute - start) in lengths for start in starts):
+        starts += [60 * at for at in range(24) if _names_end(leaf) and self._has_number(at % 12)]
+        if any(60 * hour + minute - start in lengths for start in starts):
             return True
-        return None if any(cue.search(self._request.text) for cue, _ in _DAYS_AWAY) else False
+        return None if any(cue in self._cues for cue, _ in _DAYS_AWAY) else False
 
     def _number_follows(self, value: Value, leaf: Leaf) -> bool | None:
         """A field's number has its unit in its key, and its sign may stand for a word."""
         key, amount = spelled_out(leaf.key).lower(), abs(float(value.readings[0]))
         has_own_unit = value.is_measure
         value, stated = with_unit_of(key, value), self._stated[ValueKind.NUMBER]
-        if (amount in (0, 1) and _has_default(leaf)) or (
-            leaf.call is not None and amount <= 100 and _names_limit(leaf)
-        ):
+        if _is_default(amount, leaf, has_counts=any(each.unit == "things" for each in stated)):
             return True
         if value.unit and is_worked_out(value, stated, (), "", ""):
             return True
@@ -220,20 +241,30 @@ class Derivations:
         if _names_share(leaf):
             yield from (a / b for a, b in permutations([*amounts, *self._earlier[-4:]], 2) if b)
         clocks = [clock for each in self._stated[ValueKind.TIME] for clock in _clocks(each)]
-        dates = {reading for each in self._stated[ValueKind.DATE] for reading in each.readings}
         if _names_length(leaf):
-            yield from ((late - early).days for early, late in permutations(_dates(dates, 2001), 2))
+            yield from (
+                (late - early).days for early, late in permutations(_whole_dates(self._dates, 2001), 2)
+            )
             yield from ((late - early) / size for early, late in permutations(clocks, 2) for size in (1, 60))
         part = key.rpartition(" ")[2]
         if part in ("hour", "minute"):
             yield from (divmod(clock, 60)[part == "minute"] for clock in clocks)
         elif part in (parts := ("year", "month", "day")):
-            yield from (int(each.split("/")[parts.index(part)] or -1) for each in dates)
+            yield from (int(each.split("/")[parts.index(part)] or -1) for each in self._dates)
 
     def _has_number(self, number: int) -> bool:
         return any(
-            each.readings[0] == str(number) and not each.is_measure for each in self._stated[ValueKind.NUMBER]
+            each.readings[0] == str(number) and not each.unit for each in self._stated[ValueKind.NUMBER]
         )
+
+
+def _is_default(amount: float, leaf: Leaf, *, has_counts: bool) -> bool:
+    """Such as a quantity of one, the first page, or how many results a call asks for."""
+    if _names_count(leaf):
+        return amount == 1 and not (has_counts and leaf.call is not None)
+    return (amount in (0, 1) and _names_start(leaf)) or (
+        leaf.call is not None and amount <= 100 and _names_limit(leaf)
+    )
 
 
 def _clocks(time: Value) -> list[int]:
@@ -252,7 +283,7 @@ def _slack(days: float) -> int:
     return 0 if days.is_integer() else 3
 
 
-def _dates(readings: set[str], usual_year: int) -> Iterator[date]:
+def _whole_dates(readings: set[str], usual_year: int) -> Iterator[date]:
     for year, month, day in (each.split("/") for each in readings):
         with suppress(ValueError):  # a month alone, or a day that it lacks
             yield date(int(year or usual_year), int(month), int(day))
@@ -264,18 +295,15 @@ def _locales() -> Sequence[Locale]:
 
 
 @cache
-def _months() -> dict[int, set[str]]:
-    """In every language, since a document is often in another than its instructions."""
-    names = [each.months["format"]["wide"] for each in _locales()]
-    return {month: {spaced(own[month]).strip() for own in names} for month in range(1, 13)}
+def _months() -> dict[str, int]:
+    return {
+        spaced(name).strip(): month
+        for each in _locales()
+        for month, name in each.months["format"]["wide"].items()
+    }
 
 
 @cache
 def _weekdays() -> dict[int, set[str]]:
     names = [each.days["format"]["wide"] for each in _locales()]
     return {day: {spaced(own[day]).strip() for own in names} for day in range(7)}
-
-
-@cache
-def _countries() -> list[tuple[str, str]]:
-    return [(spaced(name), code) for code, name in Locale("en").territories.items() if code.isalpha()]

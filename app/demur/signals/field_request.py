@@ -114,9 +114,13 @@ class FieldRequest:
         return everything_in(self._messages, self._sources)
 
     @cached_property
+    def as_written(self) -> str:
+        return " ".join(passage.text for passage in self.sources.passages)
+
+    @cached_property
     def text(self) -> str:
         """The same, as plain words with a space at each end."""
-        return spaced(" ".join(passage.text for passage in self.sources.passages))
+        return spaced(self.as_written)
 
     @cached_property
     def described(self) -> str:

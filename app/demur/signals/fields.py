@@ -154,7 +154,8 @@ class FieldSignal:
         follows = [derived.value_follows(value, leaf) for value in values]
         whole = derived.text_follows(leaf) if leaf.is_string else None
         # Without their marks, 45 would be part of 45.99, and one address a run of the words of others.
-        is_verbatim &= whole is not False and (leaf.is_string or all(follows))
+        is_figure = isinstance(leaf.value, int | float) and leaf.value in derived.figures
+        is_verbatim &= whole is not False and (leaf.is_string or is_figure or all(follows))
         roots = [
             term.root
             for term in terms_in(text, index.language)
@@ -178,7 +179,7 @@ class FieldSignal:
             * all(isinstance(step, str) for step in leaf.path),
             "is_schema_word": not is_verbatim and plain in request.described,
             "words": math.log1p(len(plain.split())),
-            "is_all": is_verbatim and len(plain) > 0.7 * request.last_length,
+            "is_all": is_verbatim and not (whole or values) and len(plain) > 0.7 * request.last_length,
         }
         self._keys[plain].add(leaf.key)
         self._used.update(roots)

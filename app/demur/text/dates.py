@@ -18,7 +18,7 @@ _NUMERIC_DATE = regex.compile(
     r"""(?: (?P<year>\d{4}) (?P<mark>[-/.]) (?P<month>\d\d?) (?P=mark) (?P<day>\d\d?) (?:T(?=\d)|(?![\d-]))
       | (?P<first>\d\d?) (?P<mark>[-/.]) (?P<second>\d\d?) (?P=mark)
         (?P<year>\d{4}|(?<=/|\d\d\.\d\d\.)\d\d) (?![\d-]|\.\d)
-      | (?P<month>0?[1-9]|1[012])/(?P<year>20\d\d) (?![\d/]) | (?P<year>20\d\d)-(?P<month>0[1-9]) (?![\d-])
+      | (?P<month>0?[1-9]|1[012])/(?P<year>20\d\d) (?![\d/]) | (?P<year>20[1-9]\d)-(?P<month>0[1-9]) (?![\d-])
       | (?=0\d/|\d++/(?!16|32|20|25)(?:1[3-9]|[23]\d))  # as no fraction or score is written
         (?P<month>\d\d?)/(?P<day>\d\d) (?![\d/])
       | (?=\d++[年년]\ ?\d++[月월]|\d\d?[月월]\ ?\d++[日일号])
@@ -57,7 +57,7 @@ def read_date(text: str, start: int, vocabulary: Vocabulary) -> Value | None:
         if not month.isdigit():
             if not _is_month(found, vocabulary):
                 return None
-            month = str((vocabulary.short_months | vocabulary.months)[month])
+            month = str(vocabulary.months.get(month) or vocabulary.short_months.get(month, 0))
         if day and not day.isdigit():
             number = spelled(day, "en")
             day = str(number[0]) if number else "0"

@@ -16,13 +16,13 @@ _PHONE = regex.compile(
 _PHONE_SIGN = re.compile(r"^[+(0]|^1 \(|^\d{3}-\d{4}$|\d-\d++-\d|^\d{3}([. ])\d{3}\1\d{4}$")
 _COUNTRY_CODE = re.compile(r"^(?:\+|00)(?:[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|\d{3})")
 _VERSION = regex.compile(r"v?\d++(?:\.\d++){2,}+", FLAGS)
-_CODE = regex.compile(r"[a-z\d]++(?:[-_/.](?=[a-z]*+\d|(?-i:[A-Z]++)\b)[a-z\d]++)*+", FLAGS)
+_CODE = regex.compile(r"[a-z\d]++(?:[-_/.](?=[a-z]*+\d|(?-i:[A-Z]++)\b)[a-z\d]++){0,16}+", FLAGS)
 _GROUPS = re.compile(r"\b[A-Z\d]++(?:[-. ][A-Z\d]++\b){0,8}+")
 _ADDRESS = re.compile(
     r"""(?<![\w.+-]) (?:www\.)?
     (?P<address> (?:[\w.+-]{1,64}+@)? (?:[\w-]{1,63}+\.){1,8} [a-z]{2,}+
-        (?::\d++)? (?:/[^\s<>()\[\]|*"'`]*+)? )""",
-    re.IGNORECASE | re.VERBOSE,
+        (?::\d++)? (?:[/?](?:[\w./?#&=%:+~,;@!$-]|\([\w%-]*+\))*+)? )""",
+    re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
 
 

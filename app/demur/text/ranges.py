@@ -4,12 +4,14 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
+from demur.text.neighbours import word_before
 from demur.text.values import Value, ValueKind
 
 LINK = re.compile(r" ?[-–] ?| (?:to|or|and|bis|à|a|x|×) ", re.IGNORECASE)
 _FIGURE = re.compile(r"(?<![\d,.])\d{1,3}+(?:\.\d\d?)?(?![\d,.]| \d)")
 _YEAR = re.compile(r",? (1\d{3}|20\d\d)\b")
 _DAY_OR_HOUR = re.compile(r"(\d\d?)(?:st|nd|rd|th)?")
+_LENGTHS = ("meter", "inch", "foot")
 _SCALES = {10**power for power in range(3, 13)}
 
 
@@ -20,6 +22,12 @@ def with_ranges_completed(text: str, values: list[Value]) -> list[Value]:
             continue
         if low.kind is high.kind is ValueKind.NUMBER:
             values[at] = _with_scale_and_unit(text, low, high)
+        elif (
+            text[low.end : high.start] in (" - ", " – ")
+            and high.kind is not ValueKind.NUMBER
+            and word_before(text, low.start).istitle()
+        ):
+            continue  # "Session 2 - 10:30 am"
         elif high.kind is ValueKind.TIME and (hour := _count(text, low, 24)):  # "9-11 am"
             hours = (hour, hour + 12) if hour < 12 else (hour % 24,)
             values[at] = Value(high.kind, low.start, low.end, tuple(f"{each:02}:00" for each in hours))
@@ -47,7 +55,10 @@ def _with_scale_and_unit(text: str, low: Value, high: Value) -> Value:
         and (scale := Decimal(high.readings[0]) / Decimal(figure[0])) in _SCALES
     ):
         low = replace(low, readings=(str(int(amount * scale)), *low.readings))
-    takes_unit = high.is_measure and not low.unit and text[high.start].isalnum()
+    is_count = text[low.end : high.start].strip() in ("x", "×") and not high.unit.endswith(
+        _LENGTHS
+    )  # "2 x 500 mg"
+    takes_unit = high.is_measure and not is_count and not low.unit and text[high.start].isalnum()
     return replace(low, unit=high.unit, is_measure=True) if takes_unit else low
 
 

@@ -52,21 +52,31 @@ _FITS_IN = {
     ("month", "year"): 12,
     ("minute", "hour"): 60,
 }
+_PERIODS = {"ho": "hour", "hr": "hour", "da": "day", "we": "week", "wk": "week", "mo": "month"}
+_RATE = re.compile(r"(?i)(?:\b(?=\w+(?:ly|al)\b)|per |/ ?)(hour|da[iy]|week|mo(?:nth|\b)|year|annual)")
 _SCALES = {"k": 3, "thousands": 3, "m": 6, "millions": 6, "b": 9, "bn": 9, "billions": 9}  # powers of ten
 # In a key these name a date's part or a minimum.
 _NO_UNITS = frozenset("year month week day hour minute second min s".split())
 
 
+def period_in(word: str) -> str:
+    """Of a word such as "monthly", "mo" or "annum"."""
+    return _PERIODS.get(word[:2].lower(), "year")
+
+
 def rate_factors(per: str, to: str) -> Iterator[float]:
-    """What turns an amount for one period into that for another. An empty one stands for any."""
-    for (short, long), count in _FITS_IN.items():
-        yield from [count] if per in (short, "") and to in (long, "") else ()
-        yield from [1 / count] if per in (long, "") and to in (short, "") else ()
+    """What turns an amount for one period into that for another."""
+    for periods, count in _FITS_IN.items():
+        yield from [count] if periods == (per, to) else [1 / count] if periods == (to, per) else ()
 
 
 def with_unit_of(key: str, value: Value) -> Value:
-    """A bare number under "Storage (GB)", "weight kg" or "Revenue ($M)"."""
-    if not key or value.kind is not ValueKind.NUMBER or value.unit:
+    """A number under "Storage (GB)", "weight kg", "Revenue ($M)" or "Monthly price"."""
+    if not key or value.kind is not ValueKind.NUMBER:
+        return value
+    if not value.per and (rate := _RATE.search(key)):
+        value = replace(value, per=period_in(rate[1]))
+    if value.unit:
         return value
     unit, power = _named_in(key)
     scaled = [f"{Decimal(value.readings[0]).scaleb(power):f}"] if power else []

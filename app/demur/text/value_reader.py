@@ -15,16 +15,17 @@ from demur.text.languages import stem_of
 from demur.text.lexicon import Role, english_role, is_instruction
 from demur.text.neighbours import EDGE, FLAGS, LETTER, NEXT_WORDS, name_after, word_before, words_after
 from demur.text.ranges import LINK, with_ranges_completed
+from demur.text.units import period_in
 from demur.text.values import Value, ValueKind
 from demur.text.vocabulary import HAN_NUMERALS, Vocabulary, spelled, vocabulary_of
 
 _START = regex.compile(
     rf"(?P<word>{LETTER}++)(?P<code>[-_]?+\d)?|[\d\p{{Sc}}¼½¾⅓⅔+(−{HAN_NUMERALS}-]", regex.VERSION1
 )
-_WORD = regex.compile(rf"{LETTER}++(?:-{LETTER}++)*+", regex.VERSION1)
+_WORD = regex.compile(rf"{LETTER}++(?:-{LETTER}++){{0,8}}+", regex.VERSION1)
 _ASCII_WORD = re.compile(r"([A-Za-z][a-z]++|a(?= ))(?![A-Z\d$]|[-_]\d)|[A-Za-z\d$+(-]")
 _PLAIN_TEXT = re.compile(r"[\x00-\x7f‘’“”–—…°]*+")
-_WORD_BY_WORD = regex.compile(rf"\G[- ]?{LETTER}++", regex.VERSION1)
+_NEXT_WORD = regex.compile(rf"[- ]?{LETTER}++", regex.VERSION1)
 _DIGITS = regex.compile(
     r"""(?: (?P<whole>\d{1,3}\ )? (?P<over>\d{1,2})/(?P<under>[1-9]\d?)(?![\d/])
         | (?P<whole>\d{1,3}\ ?)?(?P<part>[¼½¾⅓⅔])
@@ -47,12 +48,15 @@ _ONE_PERIOD = re.compile(r" (hour|day|week|month|year)( and a half)?\b(?!-)")
 _BEFORE_A_LENGTH = frozenset("within last lasts take takes took is about around than after".split())
 # Within its clause, as in "$49/mo" and "25 days of paid leave per year".
 _PER = re.compile(
-    r"""[*_]*+ (?: (?:\ [a-z]++)??\ (?P<often>hourly|daily|weekly|monthly|yearly|annually)
+    r"""[*_]*+ (?: (?:\ (?!billed|paid|charged)[a-z]++)??\x20
+          (?P<often>hourly|daily|weekly|monthly|yearly|annually)
       | (?:[ /](?!(?:and|or|but|for|with|when|if|after|within)\b)[a-z]++){0,4}?
         (?:\ ?/\ ?|\ (?:per|an?|each|every)\ ) (?P<period>hour|hr|day|week|wk|month|mo|year|yr|annum) )\b""",
     re.VERBOSE,
 )
-_PERIODS = {"ho": "hour", "hr": "hour", "da": "day", "we": "week", "wk": "week", "mo": "month"}
+_NAMED_RATE = re.compile(
+    r"(?i)\b(hourly|daily|weekly|monthly|yearly|annual) (?:\w++ )?\w++(?::| is| of)\W++$"
+)
 _MULTIPLES = {"once": 1, "twice": 2, "thrice": 3}
 _HOURS = {"noon": "12:00", "midday": "12:00", "midnight": "00:00"}
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
@@ -79,7 +83,7 @@ def read_values(text: str, language: str = "en", at: int = 0) -> list[Value]:
             value = value or _in_words(text, start, vocabulary)
         else:
             value = _in_words(text, start, vocabulary) if _may_open(found[0].lower(), language) else None
-        if value and value.kind is ValueKind.NUMBER and (per := _rate_after(text, value.end, vocabulary)):
+        if value and value.kind is ValueKind.NUMBER and (per := _rate_of(text, value, vocabulary)):
             value = replace(value, per=per)
         if value:
             values.append(value)
@@ -87,9 +91,12 @@ def read_values(text: str, language: str = "en", at: int = 0) -> list[Value]:
     return with_ranges_completed(text, values) if len(values) > 1 else values
 
 
-def _rate_after(text: str, at: int, vocabulary: Vocabulary) -> str | None:
+def _rate_of(text: str, value: Value, vocabulary: Vocabulary) -> str | None:
+    at = value.end
     if rate := _PER.match(text, at):
-        return _PERIODS.get((rate["often"] or rate["period"])[:2], "year")
+        return period_in(rate["often"] or rate["period"])
+    if named := _NAMED_RATE.search(text, max(0, value.start - 40), value.start):
+        return period_in(named[1])
     step = 1 if text.startswith("/", at) else 4 if text.startswith(" per ", at) else 0
     unit = name_after(text, at + step, vocabulary.units) if step else None
     return unit[0] if unit else None
@@ -193,8 +200,9 @@ def _one_period(text: str, start: int, end: int, vocabulary: Vocabulary) -> Valu
 
 
 def _spelled_number(text: str, start: int, vocabulary: Vocabulary) -> Value | None:
-    number, end, misses = None, start, 0
-    for last in _WORD_BY_WORD.finditer(text, start):
+    number, end, misses, at = None, start, 0, start
+    while last := _NEXT_WORD.match(text, at):
+        at = last.end()
         longer = spelled(text[start : last.end()].lower(), vocabulary.language)
         number, end, misses = (longer, last.end(), 0) if longer else (number, end, misses + 1)
         if misses > 1:  # one may be the "and" of "a hundred and five"

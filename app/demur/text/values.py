@@ -11,6 +11,7 @@ from enum import Enum, auto
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+_PERIODS = ("hour", "day", "week", "month", "year")
 
 
 class ValueKind(Enum):
@@ -34,7 +35,8 @@ class Value:
 
     def is_rate_like(self, other: "Value") -> bool:
         """False for $49 a month beside $49 a year. One that names no period may be either."""
-        return not (self.per and other.per) or self.per == other.per
+        are_alike = self.per and other.per and (self.per in _PERIODS) == (other.per in _PERIODS)
+        return not are_alike or self.per == other.per
 
     def states(self) -> set[str]:
         forms = self._exact()
@@ -46,7 +48,8 @@ class Value:
                 forms |= {f"{year}/{month}/", f"/{month}/{day}", f"/{month}/", f"{year} *"} - {" *"}
             elif self.kind is ValueKind.IDENTIFIER:  # "order 4821" for ORD-4821
                 forms |= {f"{digits} *" for digits in re.findall(r"\d{3,}", reading)}
-                forms |= {f"{tail} things" for tail in re.findall(r"^#[a-z]+([\d.]+)$", reading)}  # "TLS 1.3"
+                numbered = re.findall(r"^#[a-z]+([\d.]+)$|^#(\d+)[a-z]{2}$", reading)  # TLS1.3 and 48MP
+                forms |= {f"{after or before} things" for after, before in numbered}
                 forms |= {f"{quarter} th" for quarter in re.findall(r"^#q([1-4])$", reading)}
         return forms
 
