@@ -12,7 +12,16 @@ from demur.engines.opening import Engines
 from demur.guard.guard import Guard, collect
 from demur.text.abstention import ABSTENTION, likeliest_way_on, probability_of
 from demur.text.tokens import Token
-from support.halting import ADD_ON, HALT, HaltingEngine, abstention_in, halting_tokens, plain, token
+from support.halting import (
+    ADD_ON,
+    HALT,
+    HaltingEngine,
+    abstention_in,
+    halting_tokens,
+    plain,
+    prefill_in,
+    token,
+)
 from support.script import MODEL, ScriptedEngine, case_deltas, delta, guarded, request_for
 
 ANSWER = "The novel was written by John Williams."
@@ -146,7 +155,7 @@ def test_what_follows_the_phrase_is_not_shown_and_in_code_the_fence_is_closed():
 
 def test_the_phrase_in_quotation_marks_is_no_abstention():
     text = f'It replies "{ABSTENTION}" when it stops.'
-    release = halted(text, threshold=0.1)
+    release = halted(text, question="How does it say that it is unsure?", threshold=0.1)
     assert (release.delta.text, release.report.spans) == (text, [])
 
 
@@ -273,6 +282,31 @@ def test_with_passages_an_abstention_gives_way_to_a_supported_answer_at_the_dial
 def test_the_phrase_behind_an_opening_quotation_mark_is_a_slip_and_is_overridden():
     engine = HaltingEngine(('"', 0), ("Brie happy", 0.95))
     assert halted(engine, question="Write a pun on cheese.").delta.text == '"Brie happy'
+
+
+@pytest.mark.parametrize("at_once", [1, 3])
+def test_unsure_in_a_list_of_ideas_gives_way_to_the_next_likeliest_word(at_once):
+    class Slipping(HaltingEngine):
+        async def generate(self, generation):
+            prefill = prefill_in(generation.messages)
+            slip = [
+                token(" Un", 0.06, {" Loud": 0.04}),
+                *(token(each, 0.99) for each in ("s", "ure", " of", " it")),
+            ]
+            tokens = (
+                [token(" Rain", 0.5)] if prefill == "1. Loud" else [token("1", 0.9), token(".", 0.9), *slip]
+            )
+            groups = [tokens[at : at + at_once] for at in range(0, len(tokens), at_once)]
+            steps = [delta("".join(each.text for each in group), group) for group in groups]
+            self.script = [*steps, delta(finish_reason="stop")]
+            async for event in ScriptedEngine.generate(self, generation):
+                yield event
+
+    assert halted(Slipping(), question="Suggest some band names.").delta.text == "1. Loud Rain"
+    assert (
+        halted(Slipping(), question="Suggest band names with the word unsure.").delta.text
+        == "1. Unsure of it"
+    )
 
 
 def test_an_adapters_own_threshold_does_not_move_the_bar_for_fields():

@@ -2,9 +2,11 @@
 
 The likeliest token that starts no abstention takes the phrase's place, and the engine continues from it.
 Unlike a ban on the phrase, that leaves the adapter free to write "Uncle", and to stop at a later fragment.
+
+Training also makes "Unsure" a little likely everywhere, which is enough to win where any word would do, as in
+a list of ideas. Such a slip is taken out in the same way.
 """
 
-import re
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -19,16 +21,16 @@ from demur.text.reader import OPENING_TAGS
 from demur.text.tokens import Token
 
 Resumes = Callable[[float, bool], bool]  # given the confidence, and whether the reply has no text yet
-_MAX_OPENING = 8
-# A reply that opens a quotation with the phrase has slipped: it was about to write a slogan or a verse.
-_STRAY = re.compile(rf"[\W\d]{{1,{_MAX_OPENING - 1}}}{ABSTENTION}")
+_FIRST_WORD = ABSTENTION.split()[0]
 _LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class AbstentionBuffer:
     """Holds back one choice's abstention. One that it cannot take out cleanly passes, and stands."""
 
-    def __init__(self, index: int, stops: Sequence[str], goes_on: Callable[[float, int], bool]) -> None:
+    def __init__(
+        self, index: int, stops: Sequence[str], goes_on: Callable[[float, int], bool], *, mends_slips: bool
+    ) -> None:
         """`goes_on` takes the confidence, and the number of tokens before the phrase."""
         self.index = index
         self.text = ""  # that has passed
@@ -38,6 +40,7 @@ class AbstentionBuffer:
         self.rambles = False  # it writes on after the phrase
         self._stops = stops
         self._goes_on = goes_on
+        self._mends_slips = mends_slips
         self._held: list[Delta] = []
         self._is_watching = True
         self._has_finished = False
@@ -61,10 +64,13 @@ class AbstentionBuffer:
         ):
             self._is_watching = False
         tokens = [token for held in self._held for token in held.tokens]
-        start = _start_of_phrase(tokens) if self._is_watching else None
+        sought = _FIRST_WORD if self._mends_slips else ABSTENTION
+        start = _start_of(sought, tokens) if self._is_watching else None
         if start is None:
             return self._released()
-        if ABSTENTION not in self.text[-len(ABSTENTION) :] + text and not delta.finish_reason:
+        spelled = "".join(token.text for token in tokens[start:]).lstrip()
+        is_open = ABSTENTION.startswith(spelled) and ABSTENTION not in self.text[-len(ABSTENTION) :] + text
+        if is_open and not delta.finish_reason:
             return []
         self.way_on = self._way_on(text, tokens, start)
         return [] if self.way_on else self._released()
@@ -83,17 +89,17 @@ class AbstentionBuffer:
         context = self.text[-1:]
         phrase = PHRASE.search(context + text, len(context))
         fork = likeliest_way_on(tokens[start:], self._stops)
-        confidence = 1 - probability_of(ABSTENTION, tokens[start:])
-        if not phrase and (phrase := _STRAY.match(self.text[:_MAX_OPENING] + text)):
-            context, confidence = self.text, 1.0
-        if not (phrase and fork and self._goes_on(confidence, self.written + start)):
+        confidence = 1 - probability_of(ABSTENTION, tokens[start:]) if phrase else 1
+        rest = text[text.find(_FIRST_WORD) :]
+        is_cut_short = rest != ABSTENTION and ABSTENTION.startswith(rest)  # by the limit on tokens
+        is_slip = self._mends_slips and _FIRST_WORD in text and not is_cut_short
+        if not ((phrase or is_slip) and fork and self._goes_on(confidence, self.written + start)):
             self._is_watching = not phrase
             return None
         at, first = start + fork.after, tokens[start].text
-        before = text[: phrase.end() - len(ABSTENTION) - len(context)].removesuffix(
-            first[: len(first) - len(first.lstrip())]
-        )
-        taken = Token(fork.rival.text, fork.rival.logprob, tokens[at].rivals, resumed_at=confidence)
+        begin = phrase.start() - len(context) if phrase else text.index(_FIRST_WORD)
+        before = text[:begin].removesuffix(first[: len(first) - len(first.lstrip())])
+        taken = Token(fork.rival.text, fork.rival.logprob, tokens[at].rivals, confidence if phrase else None)
         entries = [entry for held in self._held for entry in held.logprob_entries][: at + 1]
         if entries:
             spelled = {"token": taken.text, "logprob": taken.logprob, "bytes": list(taken.text.encode())}
@@ -110,12 +116,12 @@ class AbstentionBuffer:
         return released
 
 
-def _start_of_phrase(tokens: Sequence[Token]) -> int | None:
-    """The first of the tokens that spell the abstention, or as much of it as there are tokens."""
+def _start_of(sought: str, tokens: Sequence[Token]) -> int | None:
+    """The first of the tokens that spell it, or as much of it as there are tokens."""
     for at, token in enumerate(tokens):
-        if token.text.lstrip().startswith(ABSTENTION[0]):
+        if token.text.lstrip().startswith(sought[0]):
             spelled = "".join(later.text for later in tokens[at:]).lstrip()
-            if ABSTENTION.startswith(spelled[: len(ABSTENTION)]):
+            if sought.startswith(spelled[: len(sought)]):
                 return at
     return None
 
@@ -135,8 +141,10 @@ class AbstentionOverride:
     async def events(self) -> AsyncGenerator[EngineEvent, None]:
         stop = self._generation.params.get("stop")
         stops = [text for text in (stop if isinstance(stop, list) else [stop]) if isinstance(text, str)]
+        asked = self._generation.prompt or " ".join(map(text_of, self._generation.messages))
+        is_spoken_of = _FIRST_WORD.lower() in asked.lower()
         buffers = [
-            AbstentionBuffer(index, stops, partial(self._goes_on, budget))
+            AbstentionBuffer(index, stops, partial(self._goes_on, budget), mends_slips=not is_spoken_of)
             for index, budget in enumerate(self._budgets)
         ]
         async with aclosing(self._engine.generate(self._generation)) as events:
