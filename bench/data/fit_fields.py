@@ -62,7 +62,7 @@ async def filled_in(
 
 
 async def examples(snips: Path) -> list[Filled]:
-    settings, found = Settings(dtype="bfloat16"), []
+    settings, found = Settings(), []
     async with cached_engines(settings) as engines:
         guard = Guard(engines, settings)
         for answer in await answers_to(guard, snips):

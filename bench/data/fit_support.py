@@ -282,7 +282,7 @@ def describe(sentences: Sequence[Sentence], confidences: Sequence[float], thresh
 
 
 async def own_replies() -> list[Labelled]:
-    settings = Settings(dtype="bfloat16")
+    settings = Settings()
     async with cached_engines(settings) as engines:
         return await trial_replies(Guard(engines, settings), "documents", DOCUMENTS / "train.jsonl")
 

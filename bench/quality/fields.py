@@ -234,7 +234,7 @@ def main(
     snips: Path | None = None, written: str | None = None, calls: Path | None = None, shows: bool = False
 ) -> None:
     async def run() -> None:
-        settings = load_settings({}) if calls else Settings(dtype="bfloat16")
+        settings = load_settings({}) if calls else Settings()
         async with cached_engines(settings) as engines:
             guard = Guard(engines, settings)
             if snips:

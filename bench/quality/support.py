@@ -151,7 +151,7 @@ def value_forms() -> None:
 
 
 async def trial(files: dict[str, tuple[Path, int]]) -> dict[str, list[Labelled]]:
-    settings = Settings(dtype="bfloat16")
+    settings = Settings()
     async with cached_engines(settings) as engines:
         return {
             name: await trial_replies(Guard(engines, settings), name, *file) for name, file in files.items()
