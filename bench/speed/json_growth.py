@@ -57,7 +57,7 @@ _SHAPES = {
     "One string": (_one_string, 100),
     "A held call": (_wide, 100),
 }
-_VALUES: dict[str, Value] = {"none": lambda _: "Kohler Ltd", "all": lambda at: str(70_000 + 7 * at)}
+_VALUES: dict[str, Value] = {"none": lambda _: "4471", "all": lambda at: str(70_000 + 7 * at)}
 
 
 async def _transcript(value: object, schema: JsonObject | None, *, is_call: bool) -> Transcript:
