@@ -25,7 +25,7 @@ def test_a_price_list_is_found_after_a_megabyte_of_one_thing(unit):
     text = f"{unit * (SIZE // len(unit))}\nAnswer from this price list.\n{PRICES}"
     finding = find_sources([{"role": "user", "content": f"{text}\n{ASKED}"}])
     assert finding.sources.question == ASKED
-    assert finding.is_about == (unit != "[\n")  # lines of brackets are source code
+    assert finding.is_about
     found = [each for passage in finding.sources.passages for each in statements_in(passage)]
     (place,) = (each.evidence().place for each in found if each.text == LISTED)
     assert text[place["start"] : place["end"]] == LISTED
