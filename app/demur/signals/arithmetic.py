@@ -8,8 +8,9 @@ from itertools import permutations
 from demur.text.index import comparable
 from demur.text.units import is_conversion, rate_factors
 from demur.text.values import Value, ValueKind
+from demur.text.vocabulary import CURRENCIES
 
-_SECONDS = {"minute": 60, "hour": 3600}
+_MINUTES = {"minute": 1, "hour": 60}
 # Any two numbers add up to something, so the question or the claim must call for it.
 _COMBINES = re.compile(
     r"""\b(?: total\w* | together | combined | both | sum | adds?\ up | (?<!no\ )(?:more|less) | fewer | extra
@@ -26,7 +27,7 @@ _DOWNWARDS = re.compile(
     r"|\b(?:paid|pay|spen[dt]|charge|transaction|purchase)"
 )
 _WAITS = ("hour", "day", "week", "month")
-_MONEY = ("$", "€", "pound", "¥", "₹", "₽", "CHF")
+_MONEY = frozenset(CURRENCIES.values())
 
 
 def is_worked_out(
@@ -81,10 +82,9 @@ def _results(value: Value, stated: Sequence[Value], own: Sequence[Value], wordin
         is_count = other in counts and bool(combines or one.per or unit not in _WAITS)
         if is_count or combines:
             yield from _of_two(one, other, unit, is_count=is_count)
-    if unit in _SECONDS and (combines or sum(each.kind is ValueKind.TIME for each in own) > 1):
-        clocks = [each.readings[0].split(":") for each in (*stated, *own) if each.kind is ValueKind.TIME]
-        seconds = [3600 * int(clock[0]) + 60 * int(clock[1]) for clock in clocks]
-        yield from ((late - early) / _SECONDS[unit] for early, late in permutations(seconds, 2))
+    if unit in _MINUTES and (combines or sum(each.kind is ValueKind.TIME for each in own) > 1):
+        clocks = [each.clocks()[0] for each in (*stated, *own) if each.kind is ValueKind.TIME]
+        yield from ((late - early) / _MINUTES[unit] for early, late in permutations(clocks, 2))
 
 
 def _of_two(one: Value, other: Value, unit: str, *, is_count: bool) -> Iterator[float]:

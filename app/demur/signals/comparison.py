@@ -53,7 +53,7 @@ class Comparison:
     opposed: list[Word]  # those that say the opposite of the closest statement, or affirm a false key
     is_copied: bool
     values_only: bool  # its wording cannot be compared
-    lacks_a_name: bool  # that the closest statement has
+    swaps_a_name: bool  # it has a new one, and lacks one of the closest statement
 
 
 class Comparer:
@@ -160,6 +160,10 @@ class Comparer:
         is_copied = len(roots) > 1 and any(
             bare == _bare(each.text) for each in closest if not each.key or len(roots) > 3
         )
+        has_new_name = any(item.is_new_name for item in items)
+        swaps_a_name = bool(
+            has_new_name and closest and self._subjects.names_in(nearest[0], {*roots, *self._asked})
+        )
         opposed = turned + false_words + null_words
         style = [
             f"^{claim.words[0].text.lower()}",
@@ -174,7 +178,7 @@ class Comparer:
             opposed,
             is_copied,
             self._values_only or is_translated,
-            bool(closest) and bool(self._subjects.names_in(nearest[0], {*roots, *self._asked})),
+            swaps_a_name,
         )
 
     def _terms_of(self, word: Word) -> list[Term]:

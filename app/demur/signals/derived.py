@@ -28,7 +28,7 @@ from demur.text.values import Value, ValueKind
 from demur.text.vocabulary import vocabulary_of
 
 _OPERANDS = 15  # values of a kind at each end of the request, which bounds the cost of a field
-_IS_ADDRESS = re.compile(r"(?:https?://|www\.|\S*@)\S++")
+_IS_ADDRESS = re.compile(r"(?:https?://|www\.|[^\s@]*+@)\S++")
 _CODE = re.compile(r"[A-Z]{2,3}|[a-z]{2}(?:-[A-Z]{2})?")  # which stands for a name that the request may have
 _DAYS_AWAY = (
     (re.compile(r" (?:today|tonight|heute|hoy|aujourd|oggi|hoje|сегодня) |今[天日]"), 0),
@@ -138,6 +138,10 @@ class Derivations:
         return foreign | {reading for each in self._stated[ValueKind.DATE] for reading in each.readings}
 
     @cached_property
+    def _clocks(self) -> list[int]:
+        return [clock for each in self._stated[ValueKind.TIME] for clock in each.clocks()]
+
+    @cached_property
     def _minutes(self) -> list[float]:
         """The lengths of time that the request names."""
         numbers = self._stated[ValueKind.NUMBER]
@@ -198,11 +202,10 @@ class Derivations:
             return True
         if not minute and (self._has_number(hour) or self._has_number(hour % 12)):  # "at 3"
             return True
-        starts = [clock for each in self._stated[ValueKind.TIME] for clock in _clocks(each)]
         lengths = [each for each in self._minutes if each < _LENGTHS["day"]]
         lengths = lengths or ([60] if _names_end(leaf) else [])  # as long as a meeting lasts by default
-        starts += [60 * at for at in range(24) if _names_end(leaf) and self._has_number(at % 12)]
-        if any(60 * hour + minute - start in lengths for start in starts):
+        hours = [60 * at for at in range(24) if self._has_number(at % 12)] if _names_end(leaf) else []
+        if any(60 * hour + minute - start in lengths for start in (*self._clocks, *hours)):
             return True
         return None if any(cue in self._cues for cue, _ in _DAYS_AWAY) else False
 
@@ -240,15 +243,16 @@ class Derivations:
         yield from map(sum, combinations(counts, 2))  # of adults and children
         if _names_share(leaf):
             yield from (a / b for a, b in permutations([*amounts, *self._earlier[-4:]], 2) if b)
-        clocks = [clock for each in self._stated[ValueKind.TIME] for clock in _clocks(each)]
         if _names_length(leaf):
             yield from (
                 (late - early).days for early, late in permutations(_whole_dates(self._dates, 2001), 2)
             )
-            yield from ((late - early) / size for early, late in permutations(clocks, 2) for size in (1, 60))
+            yield from (
+                (late - early) / size for early, late in permutations(self._clocks, 2) for size in (1, 60)
+            )
         part = key.rpartition(" ")[2]
         if part in ("hour", "minute"):
-            yield from (divmod(clock, 60)[part == "minute"] for clock in clocks)
+            yield from (divmod(clock, 60)[part == "minute"] for clock in self._clocks)
         elif part in (parts := ("year", "month", "day")):
             yield from (int(each.split("/")[parts.index(part)] or -1) for each in self._dates)
 
@@ -265,11 +269,6 @@ def _is_default(amount: float, leaf: Leaf, *, has_counts: bool) -> bool:
     return (amount in (0, 1) and _names_start(leaf)) or (
         leaf.call is not None and amount <= 100 and _names_limit(leaf)
     )
-
-
-def _clocks(time: Value) -> list[int]:
-    """In minutes from midnight."""
-    return [60 * int(each[:2]) + int(each[3:]) for each in time.readings]
 
 
 def _is_edge(day: date, months: int) -> bool:

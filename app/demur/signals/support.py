@@ -254,7 +254,7 @@ def _takes_a_names_place(item: Item, comparison: Comparison) -> bool:
     own = {word.start for word in item.words}
     others_new = sum(word.start not in own for _, word in comparison.new)
     is_close = others_new <= 1 + comparison.features["terms"] // 8
-    return item.is_new_name and comparison.lacks_a_name and is_close
+    return item.is_new_name and comparison.swaps_a_name and is_close
 
 
 def _is_the_answer(comparison: Comparison) -> bool:

@@ -33,6 +33,10 @@ class Value:
     is_measure: bool = False  # its unit is one of money or measurement
     per: str = ""  # the period of a rate, or its unit
 
+    def clocks(self) -> list[int]:
+        """The readings of a time, in minutes from midnight."""
+        return [60 * int(each[:2]) + int(each[3:]) for each in self.readings]
+
     def is_rate_like(self, other: "Value") -> bool:
         """False for $49 a month beside $49 a year. One that names no period may be either."""
         are_alike = self.per and other.per and (self.per in _PERIODS) == (other.per in _PERIODS)

@@ -27,7 +27,7 @@ _UNITS = {
     "concentr": "percent",
 }
 # A text seldom says whose dollars it means, or whether its pounds are money.
-_CURRENCIES = {
+CURRENCIES = {
     "USD": "$",
     "EUR": "€",
     "GBP": "pound",
@@ -148,7 +148,7 @@ def vocabulary_of(language: str) -> Vocabulary:
 
 def _units(locale: Locale) -> dict[str, str]:
     names: dict[str, str] = {}
-    for code, unit in _CURRENCIES.items():
+    for code, unit in CURRENCIES.items():
         words = [word for count in (1, 2, 5) for word in get_currency_name(code, count, locale).split()[-1:]]
         names |= dict.fromkeys((word.lower().rpartition("-")[2] for word in (code, *words)), unit)
     for dimension, units in _UNITS.items():
